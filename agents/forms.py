@@ -19,7 +19,7 @@ def _predicting(summary: str, *choices: Choice) -> list[Form]:
     return _forms(summary, *choices, goal="prediction")
 
 
-random = _forms("uniform random play", "uniform:Random", actions="any")
+random = _forms("uniform random play", "uniform:Random", actions="any", parallel=True)
 
 # The DQN family
 reset = _forms("learns each task from scratch", "dqn:Reset", gpu=True)

@@ -15,7 +15,7 @@ from polars import col
 
 from . import metrics
 from .cards import Card, read_card
-from .constants import TaskConstants, load_constants
+from .constants import TaskConstants, task_constants
 from .errors import UsageError, unknown
 from .files import slug
 from .integrity import require_whole
@@ -148,8 +148,7 @@ def leaderboard(
         for value in values:
             if value not in typing.get_args(known):
                 raise unknown(kind, value, typing.get_args(known))
-    constants = load_constants(suite, budget)
-    board = Board(suite, budget, constants.tasks if constants else {}, [], [], statistic, further)
+    board = Board(suite, budget, task_constants(suite, budget), [], [], statistic, further)
     if published:
         root = published_folder() if published is True else Path(published)
         folder = root / slug(suite.name) / slug(budget)

@@ -9,6 +9,7 @@ import polars as pl
 from polars import col
 
 from .constants import (
+    SUCCESS,
     Constants,
     TaskConstants,
     Term,
@@ -63,13 +64,13 @@ def calibrate(
         suite_version=suite.version,
         suite_hash=suite.fingerprint(budget),
         seeds=seeds,
-        tasks={task: measure(task, random, reset) for task in counts},
+        tasks={task: measure(task, random, reset, suite.score == "success") for task in counts},
     )
     save_constants(suite, budget, constants)
     return constants
 
 
-def measure(task: str, random: Results, reset: Results) -> TaskConstants:
+def measure(task: str, random: Results, reset: Results, success: bool = False) -> TaskConstants:
     here = col("task") == task
     played = random.curves.filter(here, col("episodes") > 0)
     training_floor = None
@@ -78,11 +79,17 @@ def measure(task: str, random: Results, reset: Results) -> TaskConstants:
     if not len(reset.runs):
         return TaskConstants(training_floor=training_floor)
 
+    curves = curve_means(reset, {task: TaskConstants(training_floor=training_floor)}).filter(here)
+    if success:  # only Reset's curve is measured: Continual World's formulas need no more
+        auc = None if training_floor is None else _mean(curves["auc"])
+        room = auc is not None and 1 - auc > max(2 * _error(curves["auc"]), 0.1)
+        measured = {"training_floor": training_floor, "auc_reset": auc, "visits": len(curves)}
+        return SUCCESS.model_copy(update=measured | {"undefined": [] if room else ["transfer"]})
+
     # A run evaluates a task on the same seeds every time, so random play gives one sample a run.
     floors = score_matrix(random).filter(here, col("position") == 0)["score"]
     own = own_scores(reset).filter(here)["own"]
     spread = _deviation(score_matrix(reset).filter(here)["score"])
-    curves = curve_means(reset, {task: TaskConstants(training_floor=training_floor)}).filter(here)
 
     undefined: list[Term] = []
     if _mean(own) - _mean(floors) <= 2 * math.hypot(_error(own), _error(floors)):

@@ -28,11 +28,13 @@ class Form:
     actions: Literal["discrete", "continuous", "any"] = "discrete"
     suites: tuple[str, ...] = ()  # only these, if any are given
     gpu: bool = False  # it can use one, when asked to
+    parallel: bool = False  # it can learn from several environments at once
 
     def fits(self, suite: Suite, actions: str | None) -> bool:
         return (
             self.goal == suite.goal
             and (self.goal == "prediction" or self.actions in ("any", actions))
+            and (self.parallel or not suite.parallel)
             and (not self.suites or suite.name in self.suites)
         )
 
@@ -108,6 +110,8 @@ def find_agent(agent: str | type, suite: Suite, actions: str | None) -> AgentCod
         elif all(form.suites for form in near):
             suites = ", ".join(name for form in near for name in form.suites)
             reason = f"its {suite.goal} form runs on {suites}"
+        elif any(form.actions in ("any", actions) and not form.suites for form in near):
+            reason = "it learns from one environment, and this suite has several at once"
         else:
             kinds = dict.fromkeys(form.actions for form in near)
             reason = f"its action space must be {' or '.join(kinds)}"

@@ -21,13 +21,13 @@ import cloudpickle
 import numpy as np
 
 from .distances import Outputs
-from .environments import Environments, InvalidActionError, checked
 from .execution import one_thread
 from .loop import Life
 from .planning import make_entry
 from .protocol import Array, Step
 from .randomness import isolated
 from .run import Entry, Run
+from .stepping import Environments, InvalidActionError, checked
 from .suite import Evaluation, Suite, load_suite
 
 STEPS = 1200  # a task, if the agent is fast enough

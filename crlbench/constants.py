@@ -22,6 +22,9 @@ class TaskConstants(Declaration):
     undefined: list[Term] = []  # terms whose denominator is too small to trust
 
 
+SUCCESS = TaskConstants(floor=0, reference=1, spread=1, ceiling=1)
+
+
 class Constants(Declaration):
     suite_version: int
     suite_hash: str
@@ -45,6 +48,13 @@ def load_constants(suite: Suite, budget: str) -> Constants | None:
     """The budget's constants, unless they were measured on a suite that has since changed."""
     found = _read(suite).get(budget)
     return found if found and found.suite_hash == suite.fingerprint(budget) else None
+
+
+def task_constants(suite: Suite, budget: str) -> dict[str, TaskConstants]:
+    """What scores are normalised by. Success has a scale of its own, even before calibration."""
+    if found := load_constants(suite, budget):
+        return found.tasks
+    return dict.fromkeys(suite.tasks, SUCCESS) if suite.score == "success" else {}
 
 
 def save_constants(suite: Suite, budget: str, constants: Constants) -> None:

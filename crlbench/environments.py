@@ -1,34 +1,46 @@
-"""Building a task's environments, and stepping several as one batch."""
+"""Building a task's environments."""
 
+import contextlib
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
 
-from .errors import UsageError
-from .protocol import Array, Spec, Step
+from .errors import UsageError, missing_extra
+from .protocol import Spec
 from .suite import Suite
 
 Env = gym.Env[Any, Any]
 _imported: dict[str, str] = {}  # the hash of each of a user's environment modules
 
 
-class InvalidActionError(ValueError):
-    pass
-
-
-def make_env(suite: Suite, task: str) -> Env:
-    """The task's environment, with array observations, and discrete spaces that start at 0."""
+def _arguments(suite: Suite, task: str, run_seed: int) -> dict[str, Any]:
+    """What Gymnasium needs to make the task, whose module can then be imported."""
     declared = suite.tasks[task]
     if (module := declared.env.split(":")[0]) in suite.code:
         if _imported.setdefault(module, suite.code[module]) != suite.code[module]:
             raise UsageError(f"{module} changed after it was imported. Restart Python.")
         if str(suite.path.parent) not in sys.path:
             sys.path.insert(0, str(suite.path.parent))
-    env = gym.make(declared.env, disable_env_checker=True, **declared.kwargs)
+    given = {suite.run_seed: run_seed} if suite.run_seed else {}
+    return {"id": declared.env} | declared.kwargs | given | suite.data_arguments
+
+
+def make_vector_env(
+    suite: Suite, task: str, rows: int, run_seed: int = 0
+) -> VectorEnv[Any, Any, Any]:
+    arguments = _arguments(suite, task, run_seed)
+    env = gym.make_vec(num_envs=rows, vectorization_mode="vector_entry_point", **arguments)
+    if env.metadata.get("autoreset_mode") != AutoresetMode.SAME_STEP:
+        raise ValueError("a vectorised suite needs the autoreset mode SAME_STEP")
+    return env
+
+
+def make_env(suite: Suite, task: str, run_seed: int = 0) -> Env:
+    """The task's environment, with array observations, and discrete spaces that start at 0."""
+    env = gym.make(disable_env_checker=True, **_arguments(suite, task, run_seed))
     seen, acted = env.observation_space, env.action_space
     if isinstance(seen, spaces.Dict | spaces.Tuple):
         env = gym.wrappers.FlattenObservation(env)
@@ -46,12 +58,17 @@ def describe(suite: Suite) -> Spec:
     specs: dict[str, Spec] = {}
     for name, task in suite.tasks.items():
         try:
-            with make_env(suite, name) as env:
+            env: Any = (
+                make_vector_env(suite, name, 1) if suite.vectorised else make_env(suite, name)
+            )
+            with contextlib.closing(env):
+                one = "single_" if suite.vectorised else ""
+                seen, acted = (getattr(env, f"{one}{x}_space") for x in ("observation", "action"))
                 info = getattr(env.unwrapped, "agent_info", {})
-                specs[name] = Spec(
-                    env.observation_space, env.action_space, discount=suite.discount, info=info
-                )
+                specs[name] = Spec(seen, acted, discount=suite.discount, info=info)
         except Exception as error:
+            if suite.extra and isinstance(error, ModuleNotFoundError):
+                raise missing_extra(suite.name, suite.extra) from error
             cause = str(error).partition(" was raised from the environment creator")[0]
             raise UsageError(
                 f"Task {name!r} cannot build the environment {task.env!r}: "
@@ -59,6 +76,8 @@ def describe(suite: Suite) -> Spec:
             ) from error
         if suite.goal == "prediction" and not hasattr(env.unwrapped, "truth"):
             raise UsageError(f"Task {name!r} is for prediction, but {task.env!r} has no truth().")
+        if suite.switch == "in-place" and not hasattr(env.unwrapped, "switch"):
+            raise UsageError(f"Task {name!r} switches in place, but {task.env!r} has no switch().")
         exact = getattr(env.unwrapped, "mdp", env.unwrapped if suite.goal == "prediction" else None)
         if (discount := getattr(exact, "discount", suite.discount)) != suite.discount:
             raise UsageError(
@@ -76,71 +95,3 @@ def describe(suite: Suite) -> Spec:
                     f"but have {getattr(spec, kind)} and {getattr(other, kind)}."
                 )
     return spec
-
-
-def checked(actions: Any, space: spaces.Space[Any], rows: int) -> Array:
-    """A private copy of `actions`, if it holds one valid action for each row."""
-    array = np.asarray(actions).copy()
-    if array.shape != (shape := (rows, *(space.shape or ()))):
-        raise InvalidActionError(f"Actions must have shape {shape}, not {array.shape}: {actions!r}")
-    if isinstance(space, spaces.Discrete):
-        count = int(space.n)
-        valid = array.dtype.kind in "iu" and all(0 <= action < count for action in array.tolist())
-    else:
-        if isinstance(space, spaces.Box) and space.dtype.kind == array.dtype.kind == "f":
-            array = array.astype(space.dtype)
-        valid = all(space.contains(one) and np.isfinite(one).all() for one in array)
-    if not valid:
-        raise InvalidActionError(f"Actions {array} ({array.dtype}) are not all in {space}.")
-    return array
-
-
-class Environments:
-    """One environment for each row. An ended episode is followed by a reset in the same step."""
-
-    def __init__(self, suite: Suite, tasks: Sequence[str], seeds: Sequence[int]) -> None:
-        self.envs = [make_env(suite, task) for task in tasks]
-        self.action_space, self.dtype = (
-            self.envs[0].action_space,
-            self.envs[0].observation_space.dtype,
-        )
-        self.discrete = isinstance(self.action_space, spaces.Discrete)
-        self.info_keys = suite.info
-        self.discount = suite.discount if suite.score == "discounted-return" else 1.0
-        first = [env.reset(seed=seed)[0] for env, seed in zip(self.envs, seeds, strict=True)]
-        self.observations = np.array(first, self.dtype)
-        self.returns, self.lengths = [0.0] * len(tasks), [0] * len(tasks)
-
-    def behaviour(self) -> Array:
-        """The actions of a prediction suite's own policy."""
-        return np.array([env.unwrapped.behaviour() for env in self.envs])  # type: ignore[attr-defined]
-
-    def step(self, actions: Any) -> tuple[Step, list[tuple[int, float, int]]]:
-        """The transition, and the row, score and length of each episode that it ended."""
-        actions = checked(actions, self.action_space, len(self.envs))
-        plain = actions.tolist() if self.discrete else actions.copy()
-        outcomes = [env.step(action) for env, action in zip(self.envs, plain, strict=True)]
-        after, rewards, terminated, truncated, infos = zip(*outcomes, strict=True)
-        step = Step(
-            self.observations,
-            actions,
-            np.array(rewards, float),
-            np.array(after, self.dtype),
-            np.array(terminated, bool),
-            np.array(truncated, bool),
-            {key: np.array([info[key] for info in infos]) for key in self.info_keys},
-        )
-        self.observations = step.next_observations.copy()
-        ended = []
-        for row, reward in enumerate(rewards):
-            self.returns[row] += self.discount ** self.lengths[row] * float(reward)
-            self.lengths[row] += 1
-            if terminated[row] or truncated[row]:
-                ended.append((row, self.returns[row], self.lengths[row]))
-                self.returns[row], self.lengths[row] = 0.0, 0
-                self.observations[row] = self.envs[row].reset()[0]
-        return step, ended
-
-    def close(self) -> None:
-        for env in self.envs:
-            env.close()

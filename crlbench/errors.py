@@ -26,3 +26,10 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> UsageError:
         return UsageError(f"Unknown {kind} {name!r}. Did you mean {near[0]!r}?")
     hint = f"Choose from: {', '.join(choices)}." if choices else "There are none."
     return UsageError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def missing_extra(what: str, extra: str) -> UsageError:
+    return UsageError(
+        f"{what} needs packages that are not installed.\n"
+        f'In a clone of crlbench, run: pip install ".[{extra}]"'
+    )

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .environments import Environments, make_env
+from .environments import make_env
 from .protocol import Array, Truth
 from .randomness import derive
+from .stepping import Environments, Episode
 from .suite import Evaluation, Suite
 
 MAX_VISITED_BYTES = 32_000_000
@@ -17,17 +18,20 @@ MAX_VISITED_BYTES = 32_000_000
 
 @dataclass(frozen=True)
 class Rollout:
-    episodes: list[tuple[float, int]]  # score and length
+    episodes: list[Episode]
     observations: Array  # the states visited; an even sample of them if they are many
     actions: Array
 
 
-def play(policy: Any, suite: Suite, task: str, rules: Evaluation, seed: int) -> Rollout:
+def play(
+    policy: Any, suite: Suite, task: str, rules: Evaluation, seed: int, run_seed: int = 0
+) -> Rollout:
     """Play all the episodes side by side. One that reaches the step limit counts as it stands."""
     rows = range(rules.episodes)
-    envs = Environments(suite, [task] * len(rows), [derive(seed, row) for row in rows])
+    seeds = [derive(seed, row) for row in rows]
+    envs = Environments(suite, [task] * len(rows), seeds, [run_seed] * len(rows))
     rng = np.random.default_rng(derive(seed, "policy"))
-    episodes: dict[int, tuple[float, int]] = {}
+    episodes: dict[int, Episode] = {}
     playing = np.ones(len(rows), bool)
     visited = _EvenSample(max(MAX_VISITED_BYTES // envs.observations[0].nbytes, 100))
     starting = playing.copy()
@@ -37,14 +41,13 @@ def play(policy: Any, suite: Suite, task: str, rules: Evaluation, seed: int) -> 
         step, ended = envs.step(policy(envs.observations.copy(), rng))
         visited.add(step.observations[playing], step.actions[playing])
         starting = step.terminated | step.truncated
-        playing &= ~starting
-        for row, score, length in ended:
-            episodes.setdefault(row, (score, length))
+        for episode in ended:
+            episodes.setdefault(episode.row, episode)
+            playing[episode.row] = False
         if not playing.any():
             break
     envs.close()
-    results = [episodes.get(row, (envs.returns[row], envs.lengths[row])) for row in rows]
-    return Rollout([(finite(score), length) for score, length in results], *visited.arrays())
+    return Rollout([episodes.get(row) or envs.episode(row) for row in rows], *visited.arrays())
 
 
 class _EvenSample:

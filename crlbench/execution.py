@@ -23,6 +23,7 @@ from .run import Run
 from .store import FORMAT_VERSION
 
 REPORT_SECONDS = 0.5
+ENVIRONMENTS = ("minatar", "minigrid", "metaworld", "mujoco", "ale-py", "craftax", "jax")
 
 
 @dataclass(frozen=True)
@@ -169,7 +170,7 @@ def _peak_memory() -> int | None:
 @functools.cache
 def _versions() -> str:
     versions = {"python": sys.version.split()[0], "crlbench": __version__}
-    for package in ("numpy", "gymnasium", "numba", "torch", "minatar", "minigrid"):
+    for package in ("numpy", "gymnasium", "numba", "torch", *ENVIRONMENTS):
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return json.dumps(versions)

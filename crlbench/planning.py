@@ -48,7 +48,8 @@ def make_entry(
     chosen = agent_settings.resolve(cls, scope, settings or {})
     agent_settings.require_complete(cls, chosen)
     overrides = {k: v for k, v in chosen.items() if k not in presets or presets[k] != v}
-    public = dataclasses.replace(public, device=_device(device, code))
+    num_envs = suite.budget(budget).num_envs
+    public = dataclasses.replace(public, device=_device(device, code), num_envs=num_envs)
     entry = Entry(label, code, _needs(cls, chosen), chosen, overrides, suite, budget, public)
     _try_building(entry, cls)
     return entry

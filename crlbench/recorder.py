@@ -10,6 +10,7 @@ from .evaluation import finite, play, prediction_error, true_values
 from .protocol import Array, Truth
 from .randomness import isolated
 from .run import Run
+from .stepping import Episode
 
 PolicyFor = Callable[[int | None], Any]
 MAX_DIAGNOSTICS = 1000  # values a bin
@@ -24,6 +25,7 @@ class Recorder:
             name: [] for name in ("curves", "evaluations", "distances", "diagnostics")
         }
         self.scores: list[float] = []  # of the episodes that ended in the open bin
+        self.sums = dict.fromkeys(self.suite.measures, 0.0)  # of their further measures
         self.recent: float | None = None
         self.truths: dict[str, Truth] = {}
         if self.suite.goal == "prediction":
@@ -31,8 +33,11 @@ class Recorder:
         # The old policy's visited states, its actions and its outputs there.
         self.footprint: tuple[Array, Array, Outputs] | None = None
 
-    def episode(self, position: int, score: float, policy_for: PolicyFor) -> None:
-        """Record a training episode: its return or, in prediction, the error after it."""
+    def episode(self, position: int, episode: Episode, policy_for: PolicyFor) -> None:
+        """Record a training episode: its score or, in prediction, the error after it."""
+        score = episode.score
+        for name, value in episode.measures.items():
+            self.sums[name] += finite(value)
         if self.truths:
             task = self.run.tasks[position]
             with isolated():
@@ -49,8 +54,9 @@ class Recorder:
             where
             | {"task": self.run.tasks[position], "start": start, "end": end}
             | {"episodes": len(self.scores), "score": np.mean(self.scores) if self.scores else None}
+            | {name: x / len(self.scores) if self.scores else None for name, x in self.sums.items()}
         )
-        self.scores = []
+        self.scores, self.sums = [], dict.fromkeys(self.sums, 0.0)
         with isolated():
             self.tables["diagnostics"] += [where | row for row in _rows(diagnostics())]
 
@@ -93,13 +99,13 @@ class Recorder:
         seed = self.run.stream("evaluation", task)
         with isolated(seed):
             policy = policy_for(self.run.task_id(task))
-            rollout = play(policy, self.suite, task, rules, seed)
+            rollout = play(policy, self.suite, task, rules, seed, self.run.run_seed(task))
             if keep:
                 states, fresh = rollout.observations, policy_for(self.run.task_id(task))
                 self.footprint = (states, rollout.actions, _outputs(fresh, states))
         self.tables["evaluations"] += [
-            where | {"episode": episode, "score": score, "length": length}
-            for episode, (score, length) in enumerate(rollout.episodes)
+            where | {"episode": row, "score": finite(score), "length": length} | measures
+            for row, score, length, measures in rollout.episodes
         ]
 
 

@@ -69,6 +69,17 @@ class Run:
         """A seed for one purpose in this run. It never depends on the agent."""
         return derive(self.sequence, self.seed, *purpose)
 
+    def run_seed(self, task: str) -> int:
+        """For what stays fixed in a task throughout the run, such as a layout."""
+        return self.stream("layout", task)
+
+    def training_rows(self, position: int) -> list[tuple[str, int, int]]:
+        """The task, the seed and the run seed of each of its environments."""
+        task, first = self.tasks[position], self.stream("training", position)
+        count = self.entry.suite.budget(self.entry.budget).num_envs
+        seeds = [first, *(derive(first, row) for row in range(1, count))]
+        return [(task, seed, self.run_seed(task)) for seed in seeds]
+
     def task_id(self, task: str) -> int | None:
         """What the agent is told of a task: its rank by first appearance, or nothing."""
         return self.distinct_tasks.index(task) if self.entry.needs == "task-id" else None

@@ -14,8 +14,8 @@ from crlbench.agents import losses
 from crlbench.agents.networks import Architecture, Encoding, make_network
 from crlbench.agents.networks.compiled import CompiledNetwork
 from crlbench.agents.networks.pytorch import TorchNetwork
-from crlbench.environments import Environments
 from crlbench.execution import one_thread
+from crlbench.stepping import Environments
 
 ENCODE = Encoding(gym.spaces.Box(0, 1, (10, 10, 7), bool))
 KINDS = {"compiled": CompiledNetwork, "pytorch": lambda *args: TorchNetwork(*args, "cpu")}

@@ -9,8 +9,9 @@ from crlbench.agents.pt.control import PTQ, QLearning
 from crlbench.agents.pt.dopamine import DopaminePT, DopamineTD
 from crlbench.agents.pt.prediction import PTTD, TD
 from crlbench.agents.pt.successor import PTSF
-from crlbench.environments import Environments, describe, make_env
+from crlbench.environments import describe, make_env
 from crlbench.evaluation import true_values
+from crlbench.stepping import Environments
 
 
 def steps(suite, task, count, seed=0):

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from ..board import Board
-from ..constants import load_constants
+from ..constants import task_constants
 from ..metrics import MAIN, RAW_FORGETTING, own_scores, score_matrix, score_runs, visits
 from ..results import Results
 from ..statistics import Estimate
@@ -68,11 +68,11 @@ def board_text(board: Board) -> str:
 
 def runs_text(results: Results, suite: Suite, budget: str) -> str:
     """Each run's score matrix and metrics."""
-    constants = load_constants(suite, budget)
+    constants = task_constants(suite, budget)
     parts = []
     for run in results.runs.iter_rows(named=True):
         one = results.where(pl.col("run_id") == run["run_id"])
-        known = constants.tasks if constants and run["official"] else {}
+        known = constants if run["official"] else {}
         scores = score_runs(one, suite.kind, known).row(0, named=True)
         summary = ", ".join(
             f"{metric.title.lower()} {scores[metric.key]:.3f}"
