@@ -1,10 +1,13 @@
-"""PackNet's bookkeeping: which task owns each weight of a trunk. Independent of the learner."""
+"""PackNet (Mallya and Lazebnik, 2018): who owns each weight, and pruning. For any learner."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
-from crlbench import Array
+from crlbench import Array, Spec, UsageError
+
+from .heads import Heads
 
 FREE = np.iinfo(np.int32).max
 
@@ -45,3 +48,68 @@ class Ownership:
     def used_by(self, task: int) -> Array:
         """A task uses its own weights and those of earlier tasks; until it claims, all of them."""
         return self.owner <= (task if task < self.claimed else FREE)
+
+
+class Packable(Protocol):
+    """A network whose weights are [run, flat index]."""
+
+    def weights(self) -> Array: ...
+
+    def load(self, weights: Array) -> None: ...
+
+    def restrict(self, trainable: Array) -> None:
+        """Mask the update itself: Adam's momentum moves weights whose gradient is zero."""
+
+
+def prune_step(spec: Spec, fraction: float) -> int:
+    """How many steps into a first visit the task claims its share."""
+    if spec.steps_per_task is None:
+        raise UsageError("packnet needs tasks that last a known number of steps.")
+    return max(round(fraction * spec.steps_per_task), 1)
+
+
+class Packing:
+    """A task trains the free weights, prunes to its share, retrains that, and freezes it for good.
+
+    A revisit trains only the task's head.
+    """
+
+    def __init__(
+        self, network: Packable, heads: Heads, layers: Sequence[slice], biases: Sequence[slice]
+    ) -> None:
+        self.network, self.heads = network, heads
+        # The values of the weights that the current task may not use, which the network holds
+        # at zero: later tasks' on a revisit, and the free ones while retraining.
+        self.shelved = network.weights()
+        self.in_use = np.ones(self.shelved.shape, bool)
+        tasks = heads.waiting.shape[1]
+        self.owners = [Ownership(len(row), layers, biases, tasks) for row in self.shelved]
+
+    def begin(self, task: int | Array) -> None:
+        self.tasks = np.atleast_1d(task)  # numbered by first visit, as Ownership numbers them
+        self.first_visit = self.tasks >= [owners.claimed for owners in self.owners]
+        weights = self.heads.switch(self._all_weights(), self.tasks)
+        self._train_only(weights, np.array([owners.free() for owners in self.owners]))
+
+    def prune(self) -> None:
+        weights = self._all_weights()
+        for run in np.flatnonzero(self.first_visit):
+            self.owners[run].claim(weights[run])
+        pairs = zip(self.owners, self.tasks, strict=True)
+        self._train_only(weights, np.array([owners.owned_by(task) for owners, task in pairs]))
+
+    def weights_for(self, task: int, run: int = 0) -> Array:
+        """One run's network for a task: its head, and the weights of it and of earlier tasks."""
+        weights = self.heads.fitted(self._all_weights(), task, run)
+        return np.where(self.owners[run].used_by(task), weights, 0)
+
+    def _train_only(self, weights: Array, share: Array) -> None:
+        """Use what the task may use, and train its head and, on a first visit, `share`."""
+        pairs = zip(self.owners, self.tasks, strict=True)
+        self.shelved = weights
+        self.in_use = np.array([owners.used_by(task) for owners, task in pairs])
+        self.network.load(np.where(self.in_use, weights, 0))
+        self.network.restrict(self.heads.part | (share & self.first_visit[:, None]))
+
+    def _all_weights(self) -> Array:
+        return np.where(self.in_use, self.network.weights(), self.shelved)

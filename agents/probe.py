@@ -45,6 +45,10 @@ class Probe:
             if whole or handing_over:
                 self.sums[row] = self.lengths[row] = 0
 
+    def pooled(self) -> list[list[float]]:
+        """Each candidate's results over all the rows, where those are one run's environments."""
+        return [[x for row in lists for x in row] for lists in zip(*self.results, strict=True)]
+
 
 def choose(results: list[list[float]], selection: Selection) -> int:
     """The candidate with the highest mean; ties go to the earlier of fresh, fast and meta.

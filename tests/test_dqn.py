@@ -261,9 +261,9 @@ def test_fame_clones_only_after_choosing_meta_and_only_for_a_while():
 def test_fames_store_is_thinned_evenly():
     agent = dqn.Fame(SPEC, store_size=12)
     for _ in range(3):
-        agent.keep([np.arange(8)[None], np.arange(8)[None]])
-    assert [actions.shape[1] for _, actions in agent.store] == [4, 4, 4]
-    assert agent.store[2][1].tolist() == [[0, 2, 4, 6]]
+        agent.store.add([np.arange(8)[None], np.arange(8)[None]])
+    assert [actions.shape[1] for _, actions in agent.store.tasks] == [4, 4, 4]
+    assert agent.store.tasks[2][1].tolist() == [[0, 2, 4, 6]]
 
 
 def test_divergence_names_the_step_size(capsys):

@@ -6,6 +6,7 @@ import numpy as np
 
 from crlbench import Array, Policy, Spec
 
+from ..heads import Heads
 from ..settings import Presets
 from .learner import DQN
 from .policies import ValuePolicy
@@ -51,32 +52,9 @@ class LargeBuffer(DQN):
         self.restart(self.new_weights(), self.every_run)
 
 
-class Heads:
-    """One output layer for each task. The network holds the current one; the rest wait here."""
-
-    def __init__(self, agent: DQN) -> None:
-        assert agent.spec.num_tasks is not None
-        self.part = agent.architecture.mask([agent.architecture.head])
-        heads = [agent.new_weights()[:, self.part] for _ in range(agent.spec.num_tasks)]
-        self.waiting = np.stack(heads, axis=1)  # [run, task, weight]
-        self.runs = np.arange(len(agent.rngs))
-        self.current: Array | None = None
-        self.extra_parameters = self.waiting[0, 1:].size
-
-    def switch(self, weights: Array, tasks: Array) -> Array:
-        """Put away the head in `weights`, and fit the heads of `tasks` in its place."""
-        if self.current is not None:
-            self.waiting[self.runs, self.current] = weights[:, self.part]
-        weights[:, self.part] = self.waiting[self.runs, tasks]
-        self.current = tasks
-        return weights
-
-    def fitted(self, weights: Array, task: int, run: int) -> Array:
-        """One run's weights, with the head of `task`."""
-        mine = weights[[run]]
-        if self.current is None or task != self.current[run]:
-            mine[0, self.part] = self.waiting[run, task]
-        return mine
+def new_heads(agent: DQN) -> Heads:
+    part = agent.architecture.mask([agent.architecture.head])
+    return Heads(part, agent.new_weights, agent.spec.num_tasks)
 
 
 class MultiHead(DQN):
@@ -87,13 +65,13 @@ class MultiHead(DQN):
     def __init__(self, spec: Spec, *, reinitialise: bool = False, **settings: Any) -> None:
         super().__init__(spec, **settings)
         self.reinitialise = reinitialise  # start afresh at each switch, as FAME's release does
-        self.heads = Heads(self)
+        self.heads = new_heads(self)
         self.parameter_count += self.heads.extra_parameters
 
     def begin_task(self, task: int | Array) -> None:
         weights = self.online.weights()
         if self.reinitialise:
-            weights, self.heads = self.new_weights(), Heads(self)
+            weights, self.heads = self.new_weights(), new_heads(self)
         self.restart(self.heads.switch(weights, np.atleast_1d(task)), self.every_run)
         self.replay.clear()
         self.explore(self.every_run)

@@ -3,13 +3,14 @@
 A task has four stages: probe, choose, learn, integrate.
 """
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from crlbench import Array, Policy, Spec, Step
 
 from ..losses import cross_entropy, one_hot, softmax
+from ..meta_buffer import Decay, MetaBuffer, rate_factor
 from ..probe import CANDIDATES, FRESH, META, Probe, Selection, choose
 from ..replay import Replay
 from ..settings import Count, CountOrZero, NonNegative, Positive, Presets
@@ -39,7 +40,7 @@ class Fame(DQN):
         store_size: Count = 100_000,  # over all tasks
         meta_updates: Count = 500,  # for each task so far
         meta_rate: Positive = 1e-3,
-        meta_decay: Literal["linear", "epochs"] = "linear",
+        meta_decay: Decay = "linear",
         **settings: Any,
     ) -> None:
         super().__init__(spec, **settings)
@@ -47,12 +48,11 @@ class Fame(DQN):
             probe_steps = min(probe_steps, max(spec.steps_per_task // 12, 1))
         self.probe_steps, self.piece_steps, self.selection = probe_steps, piece_steps, selection
         self.cloning_steps, self.cloning_weight = cloning_steps, cloning_weight
-        self.store_size, self.meta_updates = store_size, meta_updates
-        self.meta_rate, self.meta_decay = meta_rate, meta_decay
+        self.meta_updates, self.meta_rate, self.meta_decay = meta_updates, meta_rate, meta_decay
 
         self.meta = self.network(self.new_weights())  # outputs logits; self.online is the fast one
         self.recent = Replay(kept_pairs)
-        self.store: list[list[Array]] = []  # for each task, its states and actions
+        self.store = MetaBuffer(store_size)  # of states, and the actions taken
         self.probe: Probe | None = None
         self.choices: Array | None = None
         self.cloning_until = 0
@@ -61,7 +61,7 @@ class Fame(DQN):
 
     def begin_task(self, task: int | None) -> None:
         self.integrated, self.choices, self.cloning_until = False, None, 0
-        if self.store:
+        if self.store.tasks:
             self.candidates = [self.network(self.new_weights()), self.online, self.meta]
             self.probe = Probe(len(self.rngs), self.probe_steps, self.piece_steps)
 
@@ -105,20 +105,15 @@ class Fame(DQN):
     # 4. Integrate: L = mean over tasks of E[−log softmax(meta(s))(a)], on the kept pairs.
 
     def end_task(self) -> None:
-        self.keep(self.recent.in_order())
-        states, actions = (np.concatenate(x, axis=1) for x in zip(*self.store, strict=True))
-        sizes = np.array([kept.shape[1] for _, kept in self.store])
-        starts, runs = sizes.cumsum() - sizes, np.arange(len(self.rngs))[:, None]
+        self.store.add(self.recent.in_order())
         self.meta.restart_optimiser(self.every_run)
-        total = self.meta_updates * len(self.store)
+        total = self.meta_updates * len(self.store.tasks)
+        batches = self.store.batches(self.batch_size, self.rngs)
         for update in range(total):
-            # A task uniformly, then one of its pairs uniformly.
-            draws = np.array([rng.random(self.batch_size) for rng in self.rngs]) * len(sizes)
-            tasks = draws.astype(int)
-            rows = starts[tasks] + (draws % 1 * sizes[tasks]).astype(int)
-            logits = self.meta.forward(states[runs, rows])
-            gradient = cross_entropy(logits, one_hot(actions[runs, rows], self.num_actions))
-            self.meta.descend(gradient, self.meta_rate * self.rate_factor(update / total))
+            states, actions = next(batches)
+            gradient = cross_entropy(self.meta.forward(states), one_hot(actions, self.num_actions))
+            rate = self.meta_rate * rate_factor(self.meta_decay, update / total)
+            self.meta.descend(gradient, rate)
         if not np.isfinite(self.meta.weights()).all():
             raise FloatingPointError(
                 f"The meta learner diverged; lower meta_rate={self.meta_rate}."
@@ -127,19 +122,6 @@ class Fame(DQN):
         self.recent.clear()
         self.replay.clear()
         self.integrated = True
-
-    def keep(self, pairs: list[Array]) -> None:
-        """Add a task's pairs to the store, thinning all tasks evenly once it is full."""
-        self.store.append(pairs)
-        share = max(self.store_size // len(self.store), 1)
-        for task, (states, actions) in enumerate(self.store):
-            if actions.shape[1] > share:
-                rows = np.arange(share) * actions.shape[1] // share
-                self.store[task] = [states[:, rows], actions[:, rows]]
-
-    def rate_factor(self, progress: float) -> float:
-        """Linear to zero, or the authors' ×0.95 at every second of 200 epochs."""
-        return 1 - progress if self.meta_decay == "linear" else 0.95 ** int(100 * progress)
 
     def policy(self, task: int | None, run: int = 0) -> Policy:
         """The fast learner during a task, and the meta learner once it has integrated it."""

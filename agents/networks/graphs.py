@@ -1,0 +1,67 @@
+"""Running a learner's update at its fastest: as a CUDA graph, or on the CPU without denormals."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from crlbench import Array
+
+EAGER_CALLS = 3  # before a capture, so that libraries have made their workspaces
+
+
+class Graphed:
+    """`function(*tensors)`, called with arrays. It gives one tensor, good until the next call.
+
+    On a GPU it is captured once for each set of shapes, and replayed. So it must change its
+    state in place, draw no random numbers, and neither branch on a tensor nor read one. Whoever
+    changes what it does, or the tensors that it uses, calls `forget`.
+    """
+
+    def __init__(self, function: Callable[..., Any], device: str) -> None:
+        self.function, self.device = function, device
+        self.forget()
+
+    def forget(self) -> None:
+        self.captures: dict[Any, _Capture] = {}
+
+    def __call__(self, *arrays: Array) -> Any:
+        if self.device == "cpu":
+            # Adam's moments for dead units decay into denormals, which are many times slower.
+            # The mode is the thread's, so it must not outlast the call and reach an environment.
+            torch.set_flush_denormal(True)
+            try:
+                return self.function(*(torch.from_numpy(np.asarray(array)) for array in arrays))
+            finally:
+                torch.set_flush_denormal(False)
+        shapes = tuple((array.shape, array.dtype) for array in arrays)
+        with torch.cuda.device(self.device):
+            if shapes not in self.captures:
+                self.captures[shapes] = _Capture(arrays, self.device)
+            return self.captures[shapes].run(self.function, arrays)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"captures": {}}
+
+
+class _Capture:
+    def __init__(self, arrays: tuple[Array, ...], device: str) -> None:
+        self.inputs = [torch.tensor(array, device=device) for array in arrays]
+        self.graph, self.stream, self.calls = torch.cuda.CUDAGraph(), torch.cuda.Stream(), 0
+
+    def run(self, function: Callable[..., Any], arrays: tuple[Array, ...]) -> Any:
+        for tensor, array in zip(self.inputs, arrays, strict=True):
+            tensor.copy_(torch.from_numpy(np.asarray(array)))
+        self.calls += 1
+        if self.calls <= EAGER_CALLS:  # real updates, on the stream that the capture will use
+            self.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.stream):
+                self.output = function(*self.inputs)
+            torch.cuda.current_stream().wait_stream(self.stream)
+            return self.output
+        if self.calls == EAGER_CALLS + 1:
+            with torch.cuda.graph(self.graph, stream=self.stream):  # records, and runs nothing
+                self.output = function(*self.inputs)
+        self.graph.replay()
+        return self.output
