@@ -15,7 +15,7 @@ from polars import col
 
 from . import metrics
 from .cards import Card, read_card
-from .constants import TaskConstants, task_constants
+from .constants import TaskConstants, load_constants, task_constants
 from .errors import UsageError, unknown
 from .files import slug
 from .integrity import require_whole
@@ -27,6 +27,7 @@ from .statistics import Estimate, Statistic, estimate
 from .suite import Suite, load_suite
 
 Status = Literal["complete", "incomplete", "unofficial"]
+BY_TASK = ("score:", "return:")
 Folders = str | Path | Iterable[str | Path] | Results | None
 
 
@@ -57,7 +58,7 @@ class Row:
         if (key, statistic) not in self._estimates:
             values = self.values(key)
             # Only a task's raw score may be absent from some runs: those that never saw the task.
-            whole = len(values) == len(self.scores) or (len(values) and key.startswith("score:"))
+            whole = len(values) == len(self.scores) or (len(values) and key.startswith(BY_TASK))
             self._estimates[key, statistic] = estimate(values, statistic) if whole else None
         return self._estimates[key, statistic]
 
@@ -77,18 +78,22 @@ class Board:
 
     @property
     def metrics(self) -> Sequence[Metric]:
-        return metrics.MAIN[self.suite.kind]
+        return metrics.main_metrics(self.suite)
 
     @property
     def further_metrics(self) -> Sequence[Metric]:
-        return metrics.FURTHER[self.suite.kind]
+        return metrics.further_metrics(self.suite)
 
     @property
     def raw_metrics(self) -> Sequence[Metric]:
         if self.suite.kind != "retention":
             return []
-        tasks = [task for task in self.suite.tasks if any(task in s for s in self.suite.sequences)]
+        tasks = self.suite.tasks_at(self.budget)
         return [*(Metric(metrics.final_key(task), task) for task in tasks), metrics.RAW_FORGETTING]
+
+    @property
+    def measures(self) -> dict[str, list[Metric]]:
+        return metrics.measure_metrics(self.suite, self.suite.tasks_at(self.budget))
 
     def find(self, name: str) -> Row:
         """The entry with this label or id, or the one made by this --agent."""
@@ -194,6 +199,8 @@ def _add(
         pool = results.where(col("run_id").is_in(group["run_id"].implode()))
         require_whole(pool, made_on, budget)
         scores = metrics.score_runs(pool, suite.kind, board.constants if official else {})
+        if suite.measures:
+            scores = scores.join(metrics.score_measures(pool, suite), on="run_id")
         scores = scores.join(group.drop("sequence", "seed"), on="run_id").sort("seed", "sequence")
         grid = set(suite.grid(budget))
         listed = [pair in grid for pair in scores.select("sequence", "seed").iter_rows()]
@@ -257,15 +264,18 @@ def _rank(board: Board) -> None:
 
 
 def _caveats(board: Board) -> list[str]:
-    notes, suite, statuses = [], board.suite, {row.status for row in board.rows}
+    suite, statuses = board.suite, {row.status for row in board.rows}
+    notes = [suite.note] if suite.note else []
+    command = shlex.join(
+        ["crlbench", "calibrate", "--suite", suite.source, "--budget", board.budget]
+    )
     scored = all(
         row.estimate(board.metrics[0].key) for row in board.rows if row.status != "unofficial"
     )
     if not board.constants and not scored:
-        command = shlex.join(
-            ["crlbench", "calibrate", "--suite", suite.source, "--budget", board.budget]
-        )
         notes.append(f"Raw scores only, until the suite is calibrated: {command}")
+    elif suite.score == "success" and board.rows and not load_constants(suite, board.budget):
+        notes.append(f"No score of the training curve, until the suite is calibrated: {command}")
     names = {"performance": "average performance", "transfer": "forward transfer"}
     for task, constants in board.constants.items():
         if constants.undefined:

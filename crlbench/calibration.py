@@ -52,11 +52,12 @@ def calibrate(
     if visits not in range(2, 1001):
         raise UsageError(f"--visits must be 2 to 1000, not {visits}.")
     require_writable(constants_path(suite).parent)
-    counts = Counter(task for sequence in suite.sequences for task in sequence)
+    sequences = suite.sequences_at(budget)
+    counts = Counter(task for sequence in sequences for task in sequence)
     seeds = [FIRST_SEED + i for i in range(math.ceil(visits / min(counts.values())))]
     agents = ["reset", "random"] if suite.kind == "retention" else ["random"]
     entries = [make_entry(agent, suite, budget, device=device) for agent in agents]
-    grid = [(sequence, seed) for seed in seeds for sequence in range(len(suite.sequences))]
+    grid = [(sequence, seed) for seed in seeds for sequence in range(len(sequences))]
     runs = [Run(entry, *pair) for entry in entries for pair in grid]
     results = complete(runs, Path(out) / FOLDER, jobs, quiet)
     random, reset = (results.where(col("agent") == name) for name in ("random", "reset"))

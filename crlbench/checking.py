@@ -177,12 +177,11 @@ class _Trial:
 
     def _shortened(self, steps: int) -> Run:
         entry, suite = self.entry, self.entry.suite
-        first = suite.sequences[suite.default_sequence]
+        first = suite.sequences_at(entry.budget)[suite.default_sequence]
         other = next((task for task in first if task != first[0]), first[0])
-        suite = suite.with_steps(entry.budget, steps)
-        budget = suite.budget(entry.budget).model_copy(update={"evaluation": RULES})
-        changes = {"sequences": [[first[0], other, first[0]]], "budgets": {entry.budget: budget}}
-        return Run(dataclasses.replace(entry, suite=suite.model_copy(update=changes)), 0, 0)
+        suite = suite.with_sequences(entry.budget, [[first[0], other, first[0]]])
+        suite = suite.with_steps(entry.budget, steps).with_budget(entry.budget, evaluation=RULES)
+        return Run(dataclasses.replace(entry, suite=suite), 0, 0)
 
     def _live(self, meddle: bool = False, reload: bool = False, seconds: float = 1e9) -> Life:
         def build(spec: Any, **settings: Any) -> _Watched:

@@ -20,7 +20,8 @@ def require_whole(results: Results, suite: Suite, budget: str) -> None:
             where = f"{run['file']}: the run of sequence {run['sequence']}, seed {run['seed']}"
             raise UsageError(f"{where} {problem.format(**row)}.")
 
-    declared = pl.DataFrame({"sequence": range(len(suite.sequences)), "declared": suite.sequences})
+    sequences = suite.sequences_at(budget)
+    declared = pl.DataFrame({"sequence": range(len(sequences)), "declared": sequences})
     matched = runs.join(declared, on="sequence", how="left")
     refuse(
         matched.filter(col("tasks").ne_missing(col("declared"))), "has other tasks than the suite"
@@ -51,11 +52,14 @@ def require_whole(results: Results, suite: Suite, budget: str) -> None:
         _miscounted(evaluations, expected if episodes else expected.clear(), "episode", episodes),
         "lacks or repeats its evaluation of {task!r} at position {position}",
     )
-    if suite.goal == "prediction" and "unweighted" not in evaluations.columns:
-        refuse(runs, "lacks its unweighted errors")
-    for name in ["score", "unweighted"] if suite.goal == "prediction" else ["score"]:
-        bad = ~col(name).is_finite().fill_null(False)
-        refuse(evaluations.filter(bad), "has a score that is not finite at position {position}")
+    further = ["unweighted"] if suite.goal == "prediction" else suite.measures
+    played = curves.filter(col("episodes") > 0)
+    for table, names in (evaluations, ["score", *further]), (played, suite.measures):
+        for name in names if len(table) else ():
+            if name not in table.columns:
+                refuse(runs, "lacks a column that its suite records")
+            bad = ~pl.lit(table[name]).is_finite().fill_null(False)
+            refuse(table.filter(bad), "has a score that is not finite at position {position}")
     bad = col("value").is_nan().fill_null(True)  # a KL divergence can really be infinite
     refuse(
         results.distances.filter(bad), "has a distance that is not finite at position {position}"

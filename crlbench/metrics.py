@@ -12,6 +12,7 @@ from polars import col
 
 from .constants import TaskConstants, Term
 from .results import Results
+from .suite import Suite
 
 TaskTable = Mapping[str, TaskConstants]
 VISIT = ["run_id", "position"]
@@ -56,12 +57,63 @@ FURTHER = {
     ),
 }
 RAW_FORGETTING = Metric("raw_forgetting", "Raw forgetting", -1)
+AUC_GAIN = Metric("auc_gain", "AUC gain")  # forward transfer before its division
+CRAFTER_SCORE = Metric("crafter_score", "Crafter score")
 DISTANCES = tuple(Metric(kind, kind, -1) for kind in ("cf_q", "cf_kl", "cf_tv", "cf_w2"))
 
 
 def final_key(task: str) -> str:
     """The column for the raw S[N, task]."""
     return f"score:{task}"
+
+
+def main_metrics(suite: Suite) -> list[Metric]:
+    """The headline first."""
+    return [*MAIN[suite.kind], *[CRAFTER_SCORE] * bool(suite.achievements)]
+
+
+def further_metrics(suite: Suite) -> list[Metric]:
+    by_success = suite.score == "success" and suite.kind == "retention"
+    return [*FURTHER[suite.kind], *[AUC_GAIN] * by_success]
+
+
+def measure_metrics(suite: Suite, tasks: list[str]) -> dict[str, list[Metric]]:
+    """The scores made from a suite's further columns, under the title of their table."""
+    groups = {}
+    if suite.score == "success" and suite.kind == "retention":
+        groups["Returns at the end of life"] = [Metric(f"return:{g}", g) for g in tasks]
+    if suite.achievements:
+        rates = [Metric(f"rate:{name}", name) for name in suite.achievements]
+        groups["Achievements, in % of training episodes"] = rates
+    return groups
+
+
+def score_measures(results: Results, suite: Suite) -> pl.DataFrame:
+    """One row a run: the final return on each task beside its success, and achievement rates."""
+    scores = results.runs.select("run_id")
+    if suite.score == "success" and suite.kind == "retention":
+        final = score_matrix(results, column="return").filter(col("position") == col("last"))
+        scores = scores.join(_by_task(final, "return:"), on="run_id", how="left")
+    if suite.achievements:
+        played = results.curves.filter(col("episodes") > 0)
+        rates = {
+            f"rate:{name}": 100
+            * _sum(pl.selectors.by_name(name) * col("episodes"))
+            / col("episodes").sum()
+            for name in suite.achievements
+        }
+        # Hafner's score: exp(mean ln(1 + rate)) − 1, from rates over all of a run's episodes.
+        score = pl.mean_horizontal(pl.selectors.by_name(*rates).log1p()).exp() - 1
+        by_run = played.group_by("run_id").agg(**rates).with_columns(crafter_score=score)
+        scores = scores.join(by_run, on="run_id", how="left")
+    return scores
+
+
+def _by_task(final: pl.DataFrame, prefix: str) -> pl.DataFrame:
+    return final.group_by("run_id").agg(
+        col("score").filter(col("task") == task).first().alias(prefix + task)
+        for task in final["task"].unique()
+    )
 
 
 def visits(results: Results) -> pl.DataFrame:
@@ -185,16 +237,14 @@ def _retention(results: Results, constants: TaskTable) -> list[pl.DataFrame]:
         ),
         terms.group_by("run_id").agg(
             forward_transfer=_mean(col("transfer")),
+            auc_gain=_mean(col("auc") - _constant(constants, "auc_reset")),
             forgetting=_mean(col("lost")),
             jumpstart=_mean(col("jump")),
             consolidation_loss=_mean(col("learned") - col("consolidated")),
             plasticity=slope.fill_nan(None),
             raw_forgetting=_mean(col("own") - col("final")),
         ),
-        final.group_by("run_id").agg(
-            col("score").filter(col("task") == task).first().alias(final_key(task))
-            for task in final["task"].unique()
-        ),
+        _by_task(final, final_key("")),
     ]
 
 

@@ -78,7 +78,7 @@ def make_grid(
     if not 0 < len(sequences) * len(seeds) <= MAX_RUNS:
         raise UsageError(f"Ask for 1 to {MAX_RUNS:,} runs, not {len(sequences) * len(seeds):,}.")
     for kind, numbers, limit in (
-        ("sequence", sequences, len(suite.sequences)),
+        ("sequence", sequences, len(suite.sequences_at(budget))),
         ("seed", seeds, 2**31),
     ):
         for number in numbers:

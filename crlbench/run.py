@@ -56,7 +56,7 @@ class Run:
     @property
     def tasks(self) -> list[str]:
         """The task at each position."""
-        return self.entry.suite.sequences[self.sequence]
+        return self.entry.suite.sequences_at(self.entry.budget)[self.sequence]
 
     @property
     def distinct_tasks(self) -> list[str]:

@@ -17,6 +17,7 @@ Name = Annotated[str, Field(min_length=1, max_length=100), AfterValidator(one_li
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Parallel = Annotated[int, Field(ge=1, le=65_536)]
 Sequence = Annotated[list[Name], Field(min_length=1, max_length=1000)]
+Sequences = Annotated[list[Sequence], Field(min_length=1, max_length=1000)]
 # Seeds from 1,000 up are kept for calibration and tuning.
 OfficialSeed = Annotated[int, Field(ge=0, lt=1000)]
 Score = Literal["return", "discounted-return", "success", "reward-per-step", "rmsve", "mse"]
@@ -37,6 +38,7 @@ class Budget(Declaration):
     num_envs: Parallel = 1
     episodes_per_task: Steps | None = None
     evaluation: Evaluation | None = None  # replaces the suite's
+    sequences: Sequences | None = None  # likewise
     seeds: Annotated[list[OfficialSeed], Field(min_length=1)] = [1, 2, 3]
 
     @property
@@ -74,7 +76,7 @@ class Suite(Declaration):
     pickles: bool = False  # they come back from a pickle exactly as they were
     run_seed: str | None = None  # their keyword for a seed that lasts a run, evaluation included
     data: Data | None = None
-    sequences: Annotated[list[Sequence], Field(min_length=1, max_length=1000)]
+    sequences: Sequences
     default_sequence: Annotated[int, Field(ge=0)] = 0
     tasks: dict[Name, Task]
     evaluation: Evaluation = Evaluation()
@@ -86,11 +88,12 @@ class Suite(Declaration):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        for name in (name for sequence in self.sequences for name in sequence):
-            if name not in self.tasks:
-                raise unknown("task in sequences:", name, self.tasks)
-        if self.default_sequence >= len(self.sequences):
-            raise ValueError(f"default_sequence must be under {len(self.sequences)}")
+        for sequences in (self.sequences, *map(self.sequences_at, self.budgets)):
+            for name in (name for sequence in sequences for name in sequence):
+                if name not in self.tasks:
+                    raise unknown("task in sequences:", name, self.tasks)
+            if self.default_sequence >= len(sequences):
+                raise ValueError(f"default_sequence must be under {len(sequences)}")
         if (self.kind == "prediction") != (self.score in ("rmsve", "mse")):
             raise ValueError('score is "rmsve" or "mse" in a prediction suite, and only there')
         for name, budget in self.budgets.items():
@@ -149,6 +152,14 @@ class Suite(Declaration):
     def rules(self, budget: str) -> Evaluation:
         return self.budget(budget).evaluation or self.evaluation
 
+    def sequences_at(self, budget: str) -> list[list[str]]:
+        return self.budget(budget).sequences or self.sequences
+
+    def tasks_at(self, budget: str) -> list[str]:
+        """The tasks that the budget's sequences visit, in the order of their declaration."""
+        visited = {task for sequence in self.sequences_at(budget) for task in sequence}
+        return [task for task in self.tasks if task in visited]
+
     def bin_edges(self, budget: str) -> list[int]:
         """Where a task's bins start and end, in the budget's unit."""
         stride = self.budget(budget).num_envs
@@ -158,8 +169,8 @@ class Suite(Declaration):
 
     def grid(self, budget: str) -> list[tuple[int, int]]:
         """The official (sequence, seed) pairs."""
-        seeds = self.budget(budget).seeds
-        return [(sequence, seed) for seed in seeds for sequence in range(len(self.sequences))]
+        sequences = range(len(self.sequences_at(budget)))
+        return [(sequence, seed) for seed in self.budget(budget).seeds for sequence in sequences]
 
     def fingerprint(self, budget: str) -> str:
         """A hash of all that affects scores, so that an edited suite never passes for the old."""
@@ -168,7 +179,7 @@ class Suite(Declaration):
         sizes = self.budget(budget)
         return digest(
             self.model_dump(exclude=cosmetic, exclude_defaults=True)
-            | sizes.model_dump(include={"num_envs"}, exclude_defaults=True),
+            | sizes.model_dump(include={"num_envs", "sequences"}, exclude_defaults=True),
             (sizes.steps_per_task, sizes.episodes_per_task),
             self.rules(budget).model_dump(exclude_defaults=True),
             *sorted(self.code.items()),
@@ -177,9 +188,16 @@ class Suite(Declaration):
     def with_steps(self, budget: str, steps: int) -> Self:
         """An unofficial copy, whose tasks last `steps` steps, rounded up to suit `num_envs`."""
         steps += -steps % self.budget(budget).num_envs
-        changes = {"steps_per_task": steps, "episodes_per_task": None}
+        return self.with_budget(budget, steps_per_task=steps, episodes_per_task=None)
+
+    def with_budget(self, budget: str, **changes: Any) -> Self:
+        """A copy in which this budget is changed."""
         changed = self.budget(budget).model_copy(update=changes)
-        return self.model_copy(update={"budgets": {budget: changed}})
+        return self.model_copy(update={"budgets": self.budgets | {budget: changed}})
+
+    def with_sequences(self, budget: str, sequences: list[list[str]]) -> Self:
+        changes = {"sequences": sequences, "default_sequence": 0}
+        return self.with_budget(budget, sequences=None).model_copy(update=changes)
 
 
 def load_suite(suite: str | Path | Suite) -> Suite:

@@ -73,8 +73,8 @@ class TaskDistances:
 def task_distances(suite: str | Path | Suite, *, budget: str = "quick") -> TaskDistances:
     """Exact where the environments have an `mdp`; else from specialists trained at `budget`."""
     suite = load_suite(suite)
-    suite.budget(budget)
-    tasks = list(dict.fromkeys(task for sequence in suite.sequences for task in sequence))
+    sequences = suite.sequences_at(budget)
+    tasks = list(dict.fromkeys(task for sequence in sequences for task in sequence))
     if not 2 <= len(tasks) <= MAX_TASKS:
         raise UsageError(f"Distances need 2 to {MAX_TASKS} tasks; {suite.name} has {len(tasks)}.")
     discrete, envs = action_kind(describe(suite)) == "discrete", {}
@@ -118,8 +118,8 @@ def _exact(envs: dict[str, Any]) -> Pairs:
 
 def _estimated(suite: Suite, budget: str, tasks: list[str]) -> Pairs:
     # Each task alone, as a control problem even where the suite only predicts.
-    changes = {"kind": "lifetime", "score": "return", "sequences": [[task] for task in tasks]}
-    alone = suite.model_copy(update=changes | {"default_sequence": 0})
+    alone = suite.with_sequences(budget, [[task] for task in tasks])
+    alone = alone.model_copy(update={"kind": "lifetime", "score": "return"})
     entry = make_entry("reset", alone, budget, device="cpu")
     rules = (
         suite.rules(budget) if suite.goal == "control" and suite.rules(budget).episodes else RULES

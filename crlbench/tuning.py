@@ -14,7 +14,7 @@ import polars as pl
 
 from . import effort, metrics
 from .cards import command_for
-from .constants import load_constants
+from .constants import task_constants
 from .errors import RunError, UsageError
 from .planning import MAX_RUNS, make_entry, make_grid
 from .results import Results
@@ -115,8 +115,8 @@ def tune(
     ranges = {k: v if isinstance(v, Range) else Range(*v) for k, v in (search or {}).items()}
     _refuse_bad_search(grid, ranges, fixed, trials, repeats, first)
     pairs = make_grid(suite, budget, sequences, range(FIRST_SEED, FIRST_SEED + repeats))
-    cut = [tasks[: math.ceil(round(first * len(tasks), 9))] for tasks in suite.sequences]
-    shortened = suite.model_copy(update={"sequences": cut})
+    cut = [tasks[: math.ceil(round(first * len(tasks), 9))] for tasks in suite.sequences_at(budget)]
+    shortened = suite.with_sequences(budget, cut)
     metric, score = _objective(suite, budget)
 
     def plan(choice: Mapping[str, Any]) -> Entry:
@@ -187,8 +187,7 @@ def _refuse_bad_search(
 
 def _objective(suite: Suite, budget: str) -> tuple[metrics.Metric, Callable[[Results], pl.Series]]:
     """The suite's headline score, or a raw one while it has no constants."""
-    calibration, headline = load_constants(suite, budget), metrics.MAIN[suite.kind][0]
-    constants = calibration.tasks if calibration else {}
+    constants, headline = task_constants(suite, budget), metrics.MAIN[suite.kind][0]
     raw = suite.kind == "retention" and not metrics.can_normalise(constants)
 
     def score(results: Results) -> pl.Series:

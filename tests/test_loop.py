@@ -1,49 +1,12 @@
-import copy
 import dataclasses
 import random
 
 import numpy as np
 import pytest
 import torch
-from toys import Averager, Fixed, assert_same_tables, cue_suite, write_suite
+from toys import Averager, Fixed, assert_same_tables, cue_suite, live, spy, write_suite
 
 import crlbench
-from crlbench.loop import Life
-from crlbench.planning import make_entry
-from crlbench.run import Run
-
-
-def spy(told="nothing"):
-    class Spy(Fixed):
-        needs = told
-
-        def __init__(self, spec):
-            super().__init__(spec, 1)
-            self.spec, self.calls, self.steps, self.copies, self.asked = spec, [], [], [], set()
-
-        def observe(self, step):
-            self.steps.append(step)
-            self.copies.append(copy.deepcopy(step))
-
-        def begin_task(self, task):
-            self.calls.append(("begin", task, len(self.steps)))
-
-        def end_task(self):
-            self.calls.append(("end", len(self.steps)))
-
-        def policy(self, task):
-            self.asked.add(task)
-            return super().policy(task)
-
-    return Spy
-
-
-def live(agent, path, pairs=((0, 1),), **settings):
-    entry = make_entry(agent, crlbench.load_suite(path), "quick", settings, device="cpu")
-    life = Life([Run(entry, *pair) for pair in pairs], entry.code.load())
-    while not life.finished:
-        life.advance(10)
-    return life
 
 
 def test_an_agent_told_nothing_learns_nothing():

@@ -1,5 +1,6 @@
 """Environments and agents small enough to work out by hand."""
 
+import copy
 from pathlib import Path
 
 import gymnasium as gym
@@ -9,6 +10,9 @@ from polars.testing import assert_frame_equal
 
 import crlbench
 from crlbench.constants import Constants, TaskConstants, save_constants
+from crlbench.loop import Life
+from crlbench.planning import make_entry
+from crlbench.run import Run
 
 TABLES = ("curves", "evaluations", "distances", "diagnostics")
 
@@ -16,8 +20,9 @@ TABLES = ("curves", "evaluations", "distances", "diagnostics")
 class Levers(gym.Env):
     """Each action pays its entry of `pays`, plus noise. The observation counts the steps."""
 
-    def __init__(self, pays=(0, 1, 2), length=4, noise=0.0):
+    def __init__(self, pays=(0, 1, 2), length=4, noise=0.0, bonus=0, data=None):
         self.pays, self.length, self.noise = pays, length, noise
+        self.bonus = bonus + (int(Path(data).read_text()) if data else 0)
         self.observation_space = gym.spaces.Box(0, 1e6, (1,), np.float32)
         self.action_space = gym.spaces.Discrete(len(pays))
 
@@ -28,8 +33,40 @@ class Levers(gym.Env):
 
     def step(self, action):
         self.count += 1  # in place, as careless environments do
-        reward = self.pays[action] + self.noise * self.np_random.normal()
+        reward = self.pays[action] + self.bonus + self.noise * self.draw()
         return self.count, reward, self.count[0] == self.length, False, {"secret": 1, "hint": 2}
+
+    def draw(self):
+        return self.np_random.normal()
+
+    def switch(self, pays, **unchanged):
+        self.pays = pays
+
+
+class Arcade(Levers):
+    """Clips its rewards, and takes a life at step 2. A first step that pays 2 is a success."""
+
+    def step(self, action):
+        seen, pay, ended, cut, info = super().step(action)
+        info |= {"crlbench/raw_reward": pay, "crlbench/life_lost": seen[0] == 2}
+        info |= {"success": seen[0] == 1 and pay == 2, "rich": pay > 0, "done": ended}
+        return seen, np.sign(pay), ended, cut, info
+
+
+class Amnesiac(Levers):
+    """Pickles as MuJoCo's and ALE's environments do: it comes back new."""
+
+    def __reduce__(self):
+        return Amnesiac, (self.pays, self.length, self.noise)
+
+
+def vector_levers(num_envs, **kwargs):
+    makers = [lambda: Levers(**kwargs)] * num_envs
+    return gym.vector.SyncVectorEnv(makers, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
+
+
+def digest_of(path):
+    return path.read_text()
 
 
 class Cue(gym.Env):
@@ -67,6 +104,9 @@ class Cue(gym.Env):
 
 
 gym.register("Levers-v0", Levers)
+gym.register("Arcade-v0", Arcade)
+gym.register("Amnesiac-v0", Amnesiac)
+gym.register("VectorLevers-v0", vector_entry_point=vector_levers)
 gym.register("Cue-v0", Cue)
 
 
@@ -163,6 +203,39 @@ class Table:
 
     def action_values(self, observations):
         return np.tile(self.values, (len(observations), 1))
+
+
+def spy(told="nothing"):
+    class Spy(Fixed):
+        needs = told
+
+        def __init__(self, spec):
+            super().__init__(spec, 1)
+            self.spec, self.calls, self.steps, self.copies, self.asked = spec, [], [], [], set()
+
+        def observe(self, step):
+            self.steps.append(step)
+            self.copies.append(copy.deepcopy(step))
+
+        def begin_task(self, task):
+            self.calls.append(("begin", task, len(self.steps)))
+
+        def end_task(self):
+            self.calls.append(("end", len(self.steps)))
+
+        def policy(self, task):
+            self.asked.add(task)
+            return super().policy(task)
+
+    return Spy
+
+
+def live(agent, path, pairs=((0, 1),), **settings):
+    entry = make_entry(agent, crlbench.load_suite(path), "quick", settings, device="cpu")
+    life = Life([Run(entry, *pair) for pair in pairs], entry.code.load())
+    while not life.finished:
+        life.advance(10)
+    return life
 
 
 def assert_same_tables(a, b, tables=TABLES):

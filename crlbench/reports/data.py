@@ -25,6 +25,7 @@ def _record(board: Board, row: Row) -> dict[str, Any]:
         "statistic": board.statistic,
     }
     shown = [*board.metrics, *MAIN["retention"], *board.further_metrics, *board.raw_metrics]
+    shown += [metric for group in board.measures.values() for metric in group]
     for key in dict.fromkeys(metric.key for metric in shown):
         found = row.estimate(key, board.statistic)
         for suffix, part in {"": "value", "_se": "error", "_low": "low", "_high": "high"}.items():

@@ -83,10 +83,13 @@ def tables(board: Board) -> list[Table]:
     found = [_table("Ranking", facts | _scores(board, board.metrics, decimals))]
     if board.further and (further := _scores(board, board.further_metrics, decimals)):
         found.append(_table("Further scores", agent | further))
-    raw = list(_scores(board, board.raw_metrics, interval=False).items())
-    for start in range(0, len(raw), SCORES_ACROSS):
-        title = "Raw scores at the end of life" + (", continued" if start else "")
-        found.append(_table(title, agent | dict(raw[start : start + SCORES_ACROSS])))
+    for title, metrics in (
+        {"Raw scores at the end of life": board.raw_metrics} | board.measures
+    ).items():
+        raw = list(_scores(board, metrics, interval=False).items())
+        for start in range(0, len(raw), SCORES_ACROSS):
+            part = dict(raw[start : start + SCORES_ACROSS])
+            found.append(_table(title + (", continued" if start else ""), agent | part))
     distances = {
         Column(metric.title): [_brief(row.mean(metric.key)) for row in board.rows]
         for metric in DISTANCES
