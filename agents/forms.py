@@ -30,6 +30,16 @@ packnet = _forms("freezes a share of the weights for each task", "dqn:PackNet", 
 pt_dqn = _forms("permanent and transient Q-networks", "dqn:PTDQN", gpu=True)
 fame = _forms("fast and meta learners", "dqn:Fame", gpu=True)
 
+# The same methods on SAC, where actions are continuous
+_SAC: dict[str, Any] = {"gpu": True, "actions": "continuous"}
+reset += _forms(reset[0].summary, "sac:Reset", **_SAC)
+finetune += _forms(finetune[0].summary, "sac:Finetune", **_SAC)
+packnet += _forms(packnet[0].summary, "sac:PackNet", **_SAC)
+fame += _forms(fame[0].summary, "sac:FameKL", **_SAC)
+average = _forms("averages the critic targets of all tasks' agents", "sac:Average", **_SAC)
+fame_kl = _forms("FAME, integrating by likelihood", "sac:FameKL", **_SAC)
+fame_wd = _forms("FAME, integrating by Wasserstein distance", "sac:FameWD", **_SAC)
+
 # The Permanent/Transient family
 _IMAGE, _ROOM = "grid-prediction-image", "minigrid-room"
 pt_td = _predicting(

@@ -103,6 +103,22 @@ class Cue(gym.Env):
         return self.picture(), float(action == (self.cue + self.task) % 3), True, False, {}
 
 
+class Aim(gym.Env):
+    """Pays minus the distance from the action to this task's mark. Its actions are not centred."""
+
+    def __init__(self, task=0):
+        self.seen, self.mark = np.eye(2, dtype=np.float32)[task], [1.5, 2.5][task]
+        self.observation_space = gym.spaces.Box(0, 1, (2,))
+        self.action_space = gym.spaces.Box(1, 3, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        return self.seen, {}
+
+    def step(self, action):
+        return self.seen, -abs(action[0] - self.mark), True, False, {}
+
+
+gym.register("Aim-v0", Aim)
 gym.register("Levers-v0", Levers)
 gym.register("Arcade-v0", Arcade)
 gym.register("Amnesiac-v0", Amnesiac)
