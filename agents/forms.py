@@ -22,13 +22,14 @@ def _predicting(summary: str, *choices: Choice) -> list[Form]:
 random = _forms("uniform random play", "uniform:Random", actions="any", parallel=True)
 
 # The DQN family
-reset = _forms("learns each task from scratch", "dqn:Reset", gpu=True)
-finetune = _forms("keeps learning with one network", "dqn:Finetune", gpu=True)
-multihead = _forms("a shared trunk, and one head a task", "dqn:MultiHead", gpu=True)
-largebuffer = _forms("a replay that outlasts a task", "dqn:LargeBuffer", gpu=True)
-packnet = _forms("freezes a share of the weights for each task", "dqn:PackNet", gpu=True)
-pt_dqn = _forms("permanent and transient Q-networks", "dqn:PTDQN", gpu=True)
-fame = _forms("fast and meta learners", "dqn:Fame", gpu=True)
+_DQN: dict[str, Any] = {"gpu": True, "cohorts": True}
+reset = _forms("learns each task from scratch", "dqn:Reset", **_DQN)
+finetune = _forms("keeps learning with one network", "dqn:Finetune", **_DQN)
+multihead = _forms("a shared trunk, and one head a task", "dqn:MultiHead", **_DQN)
+largebuffer = _forms("a replay that outlasts a task", "dqn:LargeBuffer", **_DQN)
+packnet = _forms("freezes a share of the weights for each task", "dqn:PackNet", **_DQN)
+pt_dqn = _forms("permanent and transient Q-networks", "dqn:PTDQN", **_DQN)
+fame = _forms("fast and meta learners", "dqn:Fame", **_DQN)
 
 # The same methods on SAC, where actions are continuous
 _SAC: dict[str, Any] = {"gpu": True, "actions": "continuous"}

@@ -1,20 +1,34 @@
 """Losses, each given as its gradient at the network's outputs, [run, sample, action].
 
-Every loss is a mean over the samples of one run. Runs never mix.
+Every loss is a mean over the samples of one run. Runs never mix. Arrays are NumPy's, or
+PyTorch's in a cohort.
 """
+
+from typing import Any
 
 import numpy as np
 
 from crlbench import Array
 
 
-def softmax(logits: Array) -> Array:
+def largest(values: Any) -> Array:
+    """max_a Q(s, a)."""
+    return values.max(-1) if isinstance(values, np.ndarray) else values.amax(-1)
+
+
+def softmax(logits: Any) -> Array:
+    if not isinstance(logits, np.ndarray):
+        return logits.softmax(-1)
     odds = np.exp(logits - logits.max(-1, keepdims=True))
     return odds / odds.sum(-1, keepdims=True)
 
 
-def one_hot(actions: Array, count: int) -> Array:
-    return actions[..., None] == np.arange(count)
+def one_hot(actions: Any, count: int) -> Array:
+    if isinstance(actions, np.ndarray):
+        return actions[..., None] == np.arange(count)
+    import torch
+
+    return (actions[..., None] == torch.arange(count, device=actions.device)).float()
 
 
 def taken(values: Array, actions: Array) -> Array:

@@ -7,6 +7,11 @@ import numpy as np
 from crlbench import Array
 
 
+def draw_slots(held: int, count: int, rngs: Sequence[np.random.Generator]) -> Array:
+    """[run, sample]"""
+    return (np.array([rng.random(count) for rng in rngs]) * held).astype(np.intp)
+
+
 class Replay:
     """A ring of records for each run. A record is a tuple of arrays, each [run, ...]."""
 
@@ -21,8 +26,12 @@ class Replay:
     def __len__(self) -> int:
         return min(self.added, self.capacity)
 
+    @property
+    def next_slot(self) -> int:
+        return self.added % self.capacity
+
     def add(self, *record: Array) -> None:
-        slot = self.added % self.capacity
+        slot = self.next_slot
         if not self.columns:
             self.columns = [np.empty((0, *field.shape), field.dtype) for field in record]
         if slot == len(self.columns[0]):  # grow as needed, to keep checkpoints small
@@ -34,8 +43,10 @@ class Replay:
 
     def sample(self, count: int, rngs: Sequence[np.random.Generator]) -> list[Array]:
         """Uniform draws, each run from its own generator: columns of [run, sample, ...]."""
-        slots = (np.array([rng.random(count) for rng in rngs]) * len(self)).astype(np.intp)
-        rows = slots * len(rngs) + np.arange(len(rngs))[:, None]
+        return self.gather(draw_slots(len(self), count, rngs))
+
+    def gather(self, slots: Array) -> list[Array]:
+        rows = slots * len(slots) + np.arange(len(slots))[:, None]
         return [column.reshape(-1, *column.shape[2:]).take(rows, 0) for column in self.columns]
 
     def in_order(self) -> list[Array]:

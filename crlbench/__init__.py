@@ -17,10 +17,11 @@ if TYPE_CHECKING:
     from .reports.plots import plot
     from .results import Results, load_results
     from .runner import evaluate
+    from .statuses import status
     from .suite import list_suites, load_suite
     from .tuning import tune
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "MDP",
     "Agent",
@@ -43,6 +44,7 @@ __all__ = [
     "load_results",
     "load_suite",
     "plot",
+    "status",
     "tune",
 ]
 
@@ -63,6 +65,7 @@ _HOMES = {
     "reports.plots": ["plot"],
     "results": ["Results", "load_results"],
     "runner": ["evaluate"],
+    "statuses": ["status"],
     "suite": ["list_suites", "load_suite"],
     "tuning": ["tune"],
 }

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -18,6 +19,7 @@ from .constants import (
     save_constants,
 )
 from .errors import UsageError
+from .executors import Placement
 from .files import require_writable
 from .metrics import curve_means, own_scores, score_matrix
 from .planning import make_entry
@@ -36,12 +38,12 @@ def calibrate(
     budget: str = "quick",
     visits: int = 10,
     device: str = "auto",
-    jobs: int = 1,
     out: str | Path = "results",
     quiet: bool = False,
+    **placement: Any,
 ) -> Constants:
     """Run every sequence, on seeds enough to visit each task `visits` times; save the constants."""
-    suite = load_suite(suite)
+    suite, where = load_suite(suite), Placement(**placement, detach=False)
     if suite.kind == "prediction":
         raise UsageError(f"{suite.name} is scored against true values, and needs no constants.")
     if load_constants(suite, budget):
@@ -56,10 +58,10 @@ def calibrate(
     counts = Counter(task for sequence in sequences for task in sequence)
     seeds = [FIRST_SEED + i for i in range(math.ceil(visits / min(counts.values())))]
     agents = ["reset", "random"] if suite.kind == "retention" else ["random"]
-    entries = [make_entry(agent, suite, budget, device=device) for agent in agents]
+    entries = [make_entry(agent, suite, budget, device=device, where=where) for agent in agents]
     grid = [(sequence, seed) for seed in seeds for sequence in range(len(sequences))]
     runs = [Run(entry, *pair) for entry in entries for pair in grid]
-    results = complete(runs, Path(out) / FOLDER, jobs, quiet)
+    results = complete(runs, Path(out) / FOLDER, where, quiet)
     random, reset = (results.where(col("agent") == name) for name in ("random", "reset"))
     constants = Constants(
         suite_version=suite.version,

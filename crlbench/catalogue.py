@@ -28,6 +28,7 @@ class Form:
     actions: Literal["discrete", "continuous", "any"] = "discrete"
     suites: tuple[str, ...] = ()  # only these, if any are given
     gpu: bool = False  # it can use one, when asked to
+    cohorts: bool = False  # its runs can live in lockstep, inside one agent
     parallel: bool = False  # it can learn from several environments at once
 
     def fits(self, suite: Suite, actions: str | None) -> bool:
@@ -117,10 +118,10 @@ def find_agent(agent: str | type, suite: Suite, actions: str | None) -> AgentCod
             reason = f"its action space must be {' or '.join(kinds)}"
         raise misfit(agent, reason, suite, actions)
     cls = EntryPoint("", form.target, "").load()
-    return AgentCode(agent, agent, cls.__name__, f"v{_versions(cls)}", form)
+    return AgentCode(agent, agent, cls.__name__, f"v{versions_of(cls)}", form)
 
 
-def _versions(cls: type) -> str:
+def versions_of(cls: type) -> str:
     """The `version` of each class in the line of descent, so that a base's change counts."""
     return ".".join(str(vars(c)["version"]) for c in cls.__mro__[::-1] if "version" in vars(c))
 
@@ -143,7 +144,7 @@ def _of_source(name: str, given: str, source: Source, class_name: str) -> AgentC
     if class_name not in classes:
         raise unknown(f"class in {source.path.name}:", class_name, classes)
     cls = classes[class_name]
-    version = digest(code_hash, _versions(cls))
+    version = digest(code_hash, versions_of(cls))
     origin = source if code_hash else cls
     return AgentCode(name, given, class_name, version, origin, code_hash, "torch" in packages)
 
@@ -162,5 +163,5 @@ def _of_class(cls: type) -> AgentCode:
             raise UsageError(f"{file} changed after it was imported. Reload it, or restart Python.")
     else:  # made in a notebook or a function, where only the class itself shows its code
         code_hash, packages = hashlib.sha256(cloudpickle.dumps(cls)).hexdigest(), {"torch"}
-    version = digest(code_hash, _versions(cls))
+    version = digest(code_hash, versions_of(cls))
     return AgentCode(cls.__name__, given, cls.__qualname__, version, cls, "", "torch" in packages)

@@ -190,10 +190,11 @@ class _Trial:
         with isolated(self.run.stream("globals")):
             life = Life([self.run], build)
             deadline = time.monotonic() + seconds
+            stretch = life.budget.steps_per_task * 3 // 5  # so that it also pauses inside tasks
             while not life.finished and time.monotonic() < deadline:
-                life.advance(0.1)
-                if reload and life.between_tasks and not life.finished:
-                    life = pickle.loads(cloudpickle.dumps(life))
+                life.advance(1e9 if reload else 0.1, steps=stretch)
+                if reload and not life.finished:
+                    life = _reloaded(life)
         return life
 
     def _ask(self, agent: Any, observations: Array) -> list[Any]:
@@ -283,9 +284,17 @@ class _Trial:
         if self._differs(life):
             yield Finding(
                 "After being pickled and loaded, it behaves differently.",
-                "Keep all of its state in __getstate__. Arrays that are views of one another "
-                "come back as separate copies, so make such views again in __setstate__.",
+                "It can be saved at any step, so keep all of its state in __getstate__. Views of "
+                "one array come back as separate copies, so make them again in __setstate__.",
             )
+
+
+def _reloaded(life: Life) -> Life:
+    """With the environments as they are, since it is the agent that is on trial."""
+    envs, life.envs = life.envs, None
+    copy: Life = pickle.loads(cloudpickle.dumps(life))
+    copy.envs = envs
+    return copy
 
 
 def _plain(answers: list[Any]) -> list[Any]:

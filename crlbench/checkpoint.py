@@ -1,16 +1,20 @@
-"""Saving a run between tasks, so that the same command can go on from there."""
+"""Saving runs part of the way, so that the same command can go on from there."""
 
 import hashlib
 import pickle
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
-from .files import replacing
+from . import __version__
+from .files import digest, replacing, write_text
 from .run import Run
 
+FOLDER = ".checkpoints"
 DIGEST_BYTES = 32
+ID_LENGTH = 16
 
 
 class CannotResumeError(Exception):
@@ -18,32 +22,85 @@ class CannotResumeError(Exception):
 
 
 class Checkpoint:
-    def __init__(self, run: Run, out: Path) -> None:
-        self.folder, self.run_id = out / ".checkpoints", run.id
-        self.path = self.folder / f"{run.id}-{run.entry.public.device.replace(':', '')}.pickle"
+    """Of one run, or one cohort: a file from the last task boundary, and one from inside the task.
 
-    def save(self, state: Any) -> None:
-        try:
-            data = cloudpickle.dumps(state)
-        except Exception as error:
-            raise CannotResumeError(f"the agent cannot be pickled ({error})") from error
-        with replacing(self.path) as file:
-            file.write(hashlib.sha256(data).digest())
-            file.write(data)
+    Each file's name starts with the first run's id. Only whoever holds the runs' locks writes them.
+    """
 
-    def load(self) -> Any:
-        """The saved state, or None if there is none."""
-        if not self.path.exists():
-            return None
-        data = memoryview(self.path.read_bytes())
-        if hashlib.sha256(data[DIGEST_BYTES:]).digest() != data[:DIGEST_BYTES]:
-            raise CannotResumeError(f"its checkpoint {self.path} is damaged")
+    def __init__(self, runs: Sequence[Run], out: Path) -> None:
+        self.folder, self.ids = out / FOLDER, [run.id for run in runs]
+        self.stem = f"{self.ids[0]}-{digest(self.ids, runs[0].entry.public.device, __version__)}"
+        self.boundary, self.inside = (self.folder / f"{self.stem}.{x}" for x in ("task", "step"))
+
+    def files(self) -> list[Path]:
+        return sorted(self.folder.glob(f"{self.stem}.*"))
+
+    def save(self, state: Any, between_tasks: bool) -> None:
         try:
-            return pickle.loads(data[DIGEST_BYTES:])
+            for partial in self.folder.glob(f".{self.stem}.*"):  # left by a kill, and maybe large
+                partial.unlink()
+            if len(self.ids) > 1:
+                write_text(self.folder / f"{self.stem}.cohort", "\n".join(self.ids))
+            with replacing(self.boundary if between_tasks else self.inside) as file:
+                file.seek(DIGEST_BYTES)
+                hashing = _Hashing(file.write)
+                cloudpickle.dump(state, hashing)  # streamed, so large arrays are not copied
+                file.seek(0)
+                file.write(hashing.hash.digest())
+            if between_tasks:
+                self.inside.unlink(missing_ok=True)
+        except OSError as error:
+            raise CannotResumeError(f"its checkpoint cannot be written ({error})") from error
         except Exception as error:
-            raise CannotResumeError(f"its checkpoint does not load ({error!r})") from error
+            raise CannotResumeError(f"it cannot be pickled ({error})") from error
+
+    def load(self, complain: Callable[[str], None]) -> Any:
+        """The latest state that is whole, or None."""
+        for path in (path for path in (self.inside, self.boundary) if path.exists()):
+            with path.open("rb") as file:
+                if file.read(DIGEST_BYTES) != hashlib.file_digest(file, "sha256").digest():
+                    complain(f"its checkpoint {path} is damaged")
+                    continue
+                file.seek(DIGEST_BYTES)
+                try:
+                    return pickle.load(file)
+                except Exception as error:
+                    complain(f"its checkpoint does not load ({error!r})")
+        return None
 
     def remove(self) -> None:
-        """Also removes any half-written file that a killed process left."""
-        for path in self.folder.glob(f"*{self.run_id}*"):
+        for path in self.folder.glob(f"*{self.stem}.*"):
+            path.unlink(missing_ok=True)
+
+
+class _Hashing:
+    def __init__(self, write: Callable[[Any], int]) -> None:
+        self.pass_on, self.hash = write, hashlib.sha256()
+
+    def write(self, data: Any) -> int:
+        data = pickle.PickleBuffer(data).raw()
+        self.hash.update(data)
+        return self.pass_on(data)
+
+
+def saved_cohorts(out: Path) -> Iterator[list[str]]:
+    """The run ids of each cohort that has a checkpoint."""
+    for path in sorted((out / FOLDER).glob("*.cohort")):
+        yield _members(path)
+
+
+def _members(path: Path) -> list[str]:
+    """The runs that a file in the folder is for."""
+    stem = path.name.lstrip(".").partition(".")[0]
+    try:
+        return (path.parent / f"{stem}.cohort").read_text("ascii", errors="replace").split("\n")
+    except FileNotFoundError:
+        return [stem[:ID_LENGTH]]
+
+
+def remove_finished(out: Path, stored: Collection[str]) -> None:
+    """Remove what a kill left behind of runs whose results are safe."""
+    members = {path: _members(path) for path in (out / FOLDER).glob("*")}
+    for path, ids in members.items():
+        if all(one in stored for one in ids):
             path.unlink(missing_ok=True)

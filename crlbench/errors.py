@@ -1,4 +1,4 @@
-"""The two ways in which a command fails."""
+"""The ways in which a command fails."""
 
 import difflib
 from collections.abc import Iterable
@@ -18,6 +18,13 @@ class RunError(Exception):
     def __init__(self, message: str, results: "Results | None" = None) -> None:
         super().__init__(message)
         self.results = results
+
+
+class Stopped(SystemExit):
+    """SIGTERM came, and the runs are saved. The program ends as that signal would have ended it."""
+
+    def __init__(self) -> None:
+        super().__init__(143)
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> UsageError:

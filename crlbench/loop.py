@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -43,18 +44,18 @@ class Life:
     def finished(self) -> bool:
         return self.position == len(self.runs[0].tasks)
 
-    def advance(self, seconds: float) -> None:
+    def advance(self, seconds: float, steps: float = math.inf) -> None:
         """Live for about this long, or to the end of the task. Pauses change no result."""
-        deadline = time.monotonic() + seconds
+        pause = time.monotonic() + seconds, self.steps + steps
         if self.between_tasks:
             self._begin_task()
         while self.bin < len(self.edges) - 1:
-            if not self._train(self.edges[self.bin + 1], deadline):
+            if not self._train(self.edges[self.bin + 1], *pause):
                 return
             self._close_bin()
         self._end_task()
 
-    def _train(self, until: int, deadline: float) -> bool:
+    def _train(self, until: int, deadline: float, last_step: float) -> bool:
         assert self.envs is not None
         agent, envs = self.agent, self.envs
         cap, stride = self.budget.steps_per_task, self.budget.num_envs
@@ -72,7 +73,7 @@ class Life:
             for episode in ended:
                 run = episode.row // stride
                 self.recorders[run].episode(self.position, episode, self._method("policy", run))
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline or self.steps >= last_step:
                 return False
         return True
 

@@ -14,6 +14,7 @@ from . import settings as agent_settings
 from .catalogue import AgentCode, Form, find_agent, misfit
 from .environments import describe
 from .errors import UsageError, unknown
+from .executors import Placement
 from .protocol import Needs, Spec
 from .randomness import isolated
 from .run import Entry, Run
@@ -30,6 +31,7 @@ def make_entry(
     settings: Mapping[str, Any] | None = None,
     name: str | None = None,
     device: str = "auto",
+    where: Placement | None = None,
 ) -> Entry:
     suite.budget(budget)
     public = describe(suite)
@@ -49,9 +51,17 @@ def make_entry(
     agent_settings.require_complete(cls, chosen)
     overrides = {k: v for k, v in chosen.items() if k not in presets or presets[k] != v}
     num_envs = suite.budget(budget).num_envs
-    public = dataclasses.replace(public, device=_device(device, code), num_envs=num_envs)
+    device = _device(device, code, where := where or Placement())
+    stacked = _can_stack(code, suite, budget) and (device != "cpu" or where.cohort is not None)
+    if where.cohort not in (None, 1) and not stacked:
+        raise UsageError(
+            f"{code.name} cannot form cohorts here. They are for the DQN family's reference "
+            "agents, on tasks that last a number of steps."
+        )
+    public = dataclasses.replace(public, device=device, num_envs=num_envs, stacked=stacked)
     entry = Entry(label, code, _needs(cls, chosen), chosen, overrides, suite, budget, public)
-    _try_building(entry, cls)
+    here = public if where.executor == "local" else dataclasses.replace(public, device="cpu")
+    _try_building(dataclasses.replace(entry, public=here), cls)
     return entry
 
 
@@ -96,7 +106,12 @@ def _needs(cls: Any, settings: dict[str, Any]) -> Needs:
     return needs
 
 
-def _device(device: str, code: AgentCode) -> str:
+def _can_stack(code: AgentCode, suite: Suite, budget: str) -> bool:
+    lockstep = suite.budget(budget).unit == "steps" and not suite.vectorised
+    return isinstance(code.origin, Form) and code.origin.cohorts and lockstep
+
+
+def _device(device: str, code: AgentCode, where: Placement) -> str:
     """ "auto" gives a user's PyTorch agent a GPU if there is one; reference agents keep the CPU."""
     if device not in ("auto", "cpu", "cuda") and not (
         device[:5] == "cuda:" and device[5:].isdigit()
@@ -104,12 +119,15 @@ def _device(device: str, code: AgentCode) -> str:
         raise unknown("device", device, ["auto", "cpu", "cuda"])
     if device == "cpu" or (device == "auto" and not code.uses_torch):
         return "cpu"
-    import torch
+    if where.executor == "local":
+        import torch
 
-    if device == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    if int(device[5:] or 0) >= torch.cuda.device_count():
-        raise UsageError(f"PyTorch finds no GPU for --device {device}. Use --device cpu.")
+        if device == "auto":
+            return "cuda" if torch.cuda.is_available() else "cpu"
+        if int(device[5:] or 0) >= torch.cuda.device_count():
+            raise UsageError(f"PyTorch finds no GPU for --device {device}. Use --device cpu.")
+    elif device == "auto":  # this machine's GPUs say nothing of a cluster's
+        return "cuda" if where.gpus else "cpu"
     return "cpu" if isinstance(code.origin, Form) and not code.origin.gpu else device
 
 

@@ -30,6 +30,7 @@ class Spec:
     sequence_length: int | None = None  # for "task-id"
     info: Mapping[str, Any] = field(default_factory=dict)  # what the suite gives every agent
     other_seeds: tuple[int, ...] = ()  # internal: the further runs of a cohort
+    stacked: bool = False  # internal: it may be a cohort, and keeps its updates on the device
 
     @property
     def seeds(self) -> tuple[int, ...]:

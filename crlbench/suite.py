@@ -185,6 +185,12 @@ class Suite(Declaration):
             *sorted(self.code.items()),
         )
 
+    def moved_to(self, folder: Path) -> Self:
+        """A copy whose environment modules lie in this folder."""
+        moved = self.model_copy()
+        moved._path = folder / self.path.name
+        return moved
+
     def with_steps(self, budget: str, steps: int) -> Self:
         """An unofficial copy, whose tasks last `steps` steps, rounded up to suit `num_envs`."""
         steps += -steps % self.budget(budget).num_envs

@@ -16,6 +16,7 @@ from . import effort, metrics
 from .cards import command_for
 from .constants import task_constants
 from .errors import RunError, UsageError
+from .executors import Placement
 from .planning import MAX_RUNS, make_entry, make_grid
 from .results import Results
 from .run import Entry, Run
@@ -103,15 +104,16 @@ def tune(
     repeats: int = 3,
     first: float = 1.0,
     device: str = "auto",
-    jobs: int = 1,
     out: str | Path = "results",
     quiet: bool = False,
+    **placement: Any,
 ) -> Tuning:
     """Try all of `grid`; or, given `search` or `trials`, let Optuna choose from both.
 
     Every trial lives the same lives: `repeats` seeds of each sequence, cut to their `first` part.
     """
     suite, out, grid, fixed = load_suite(suite), Path(out), dict(grid or {}), dict(settings or {})
+    where = Placement(**placement, detach=False)
     ranges = {k: v if isinstance(v, Range) else Range(*v) for k, v in (search or {}).items()}
     _refuse_bad_search(grid, ranges, fixed, trials, repeats, first)
     pairs = make_grid(suite, budget, sequences, range(FIRST_SEED, FIRST_SEED + repeats))
@@ -120,13 +122,15 @@ def tune(
     metric, score = _objective(suite, budget)
 
     def plan(choice: Mapping[str, Any]) -> Entry:
-        entry = make_entry(agent, shortened, budget, fixed | dict(choice), device=device)
+        entry = make_entry(
+            agent, shortened, budget, fixed | dict(choice), device=device, where=where
+        )
         return dataclasses.replace(entry, official=False)
 
     def attempt(entries: Sequence[Entry]) -> list[Trial]:
         runs = [Run(entry, *pair) for entry in entries for pair in pairs]
         try:
-            results = complete(runs, out / effort.FOLDER, jobs, quiet)
+            results = complete(runs, out / effort.FOLDER, where, quiet)
         except RunError as error:  # a setting that diverges is an answer
             assert error.results is not None
             results = error.results

@@ -140,6 +140,7 @@ def _check_entry(path: Path, suite: Suite, budget: str) -> str:
 
 def repeat_run(path: str | Path) -> tuple[bool, str]:
     """Run the entry's agent once more; say whether the raw tables come out the same."""
+    from .executors import Placement
     from .planning import make_entry
     from .run import Run
     from .runner import complete
@@ -152,7 +153,7 @@ def repeat_run(path: str | Path) -> tuple[bool, str]:
         return False, f"The code or settings of {entry.code.given} are not those that made {path}."
     run = Run(entry, facts["sequence"], facts["seed"])
     with tempfile.TemporaryDirectory() as folder:
-        fresh = complete([run], Path(folder), jobs=1)
+        fresh = complete([run], Path(folder), Placement())
     old = stored.where(pl.col("run_id") == run.id)
     changed = [name for name in store.TABLES if not getattr(old, name).equals(getattr(fresh, name))]
     if not changed:

@@ -59,8 +59,8 @@ def test_a_mistake_exits_2_before_any_training(command, said, cli):
 
 def test_an_agent_that_does_not_fit_is_refused_with_those_that_do(cli):
     suite = write_suite(tasks={name: {"env": "Pendulum-v1"} for name in "ab"})
-    said = cli("evaluate", "--agent", "fame", "--suite", suite, status=2)
-    assert "must be discrete" in said and "Agents that fit: random" in said
+    said = cli("evaluate", "--agent", "pt-dqn", "--suite", suite, status=2)
+    assert "must be discrete" in said and "Agents that fit: average, fame, fame-kl" in said
 
 
 def test_settings_are_read_as_their_types(cli):

@@ -254,7 +254,7 @@ def test_fame_clones_only_after_choosing_meta_and_only_for_a_while():
     pull = 2 * (softmax(q) - softmax(agent.meta(states)))
     for choice, later, expected in (FAST, 1, 0 * pull), (META, 5, pull), (META, 6, 0 * pull):
         agent.warm_up(np.array([choice]))
-        agent.steps += later
+        feed(agent, later - 1, np.random.default_rng(0))  # too few steps to learn from
         assert agent.loss_gradient(q, q[..., 0], batch) == approx(expected, abs=1e-6)
 
 

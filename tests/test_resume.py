@@ -1,15 +1,25 @@
 """Real processes, really killed."""
 
+import os
+import pickle
 import signal
 import subprocess
 import sys
 import time
+import tracemalloc
 from pathlib import Path
 
+import cloudpickle
+import numpy as np
 import pytest
-from toys import assert_same_tables
+from toys import Averager, Levers, assert_same_tables, write_suite
 
 import crlbench
+from crlbench.catalogue import agents_for
+from crlbench.errors import Stopped
+from crlbench.loop import Life
+from crlbench.planning import make_entry
+from crlbench.run import Run
 
 AGENT = """
 import os, time
@@ -22,12 +32,13 @@ class Pausing(Fame):
     '''Waits to be killed in its third task. It also draws from the global generator.'''
 
     def act(self, observations):
-        if self.steps == 900 and Path("pause").exists():
+        if self.steps == 1100 and Path("pause").exists():
             Path(f"{os.getpid()}.paused").touch()
             time.sleep(300)
         return np.array([0]) if np.random.random() < 0.1 else super().act(observations)
 """
 ARGUMENTS = ["--agent", "pausing.py:Pausing", "--suite", "minatar", "--budget", "smoke"]
+OFTEN = ["--checkpoint-every", "0.01"]
 
 
 def wait_until(condition):
@@ -47,7 +58,7 @@ def interrupt(how, jobs):
     Path("pause").touch()
     seeds = ["--seeds", f"1-{jobs}", "--jobs", str(jobs)]
     process = subprocess.Popen(
-        [sys.executable, "-m", "crlbench", "evaluate", *ARGUMENTS, *seeds],
+        [sys.executable, "-m", "crlbench", "evaluate", *ARGUMENTS, *OFTEN, *seeds],
         stderr=subprocess.PIPE,
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
@@ -78,8 +89,74 @@ def test_the_same_command_goes_on_and_gives_the_uninterrupted_results(how, jobs,
 
 def test_a_damaged_checkpoint_starts_the_run_again(capsys):
     interrupt(signal.SIGKILL, 1)
-    (checkpoint,) = Path("results/.checkpoints").iterdir()
-    checkpoint.write_bytes(checkpoint.read_bytes()[:-1])
+    for checkpoint in Path("results/.checkpoints").iterdir():
+        checkpoint.write_bytes(checkpoint.read_bytes()[:-1])
     resumed = finish(1)
     assert "is damaged" in capsys.readouterr().err
     assert_same_tables(resumed, finish(1, "uninterrupted"))
+
+
+def test_every_fault_ends_in_the_uninterrupted_results():
+    script = Path(__file__).with_name("faults.py")
+    done = subprocess.run([sys.executable, script, "--rounds", "2"], capture_output=True, text=True)
+    assert done.stdout.count("2 exact") == 8, done.stderr
+
+
+@pytest.mark.parametrize("suite", crlbench.list_suites(), ids=lambda suite: suite.name)
+def test_every_suite_resumes_exactly_inside_a_task(suite):
+    agents, stride = agents_for(suite, suite.actions), suite.budget("smoke").num_envs
+    first = suite.sequences_at("smoke")[0][:2]
+    short = suite.with_sequences("smoke", [first]).with_steps("smoke", 50 * stride)
+    entry = make_entry("random" if "random" in agents else agents[0], short, "smoke")
+
+    def steps_of(reload):
+        life, seen = Life([Run(entry, 0, 1)], entry.code.load()), []
+        while not life.finished:
+            life.advance(100, steps=30 * stride)
+            life = pickle.loads(cloudpickle.dumps(life)) if reload else life
+            seen += [] if life.envs is None else [life.envs.observations.tobytes()]
+        return seen, life.recorders[0].tables
+
+    assert suite.pickles and steps_of(reload=True) == steps_of(reload=False)
+
+
+class Terminated(Averager):
+    """Gets SIGTERM at its 1,500th step, in its second task, and is then slow enough to pause."""
+
+    def observe(self, step):
+        super().observe(step)
+        self.steps = getattr(self, "steps", 0) + 1
+        if self.steps == 1500 and Path("terminate").exists():
+            Path("terminate").unlink()
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(0.6)
+
+
+@pytest.mark.parametrize("replays", [True, False])
+def test_sigterm_saves_the_run_where_it_is(replays, monkeypatch, capsys):
+    if not replays:  # an environment that draws from the global generator, as the agent does
+        monkeypatch.setattr(Levers, "draw", lambda self: np.random.normal())
+    path, handler = write_suite(steps=1000, noise=1.0), signal.getsignal(signal.SIGTERM)
+    Path("terminate").touch()
+    with pytest.raises(Stopped):
+        crlbench.evaluate(Terminated, path)
+    assert signal.getsignal(signal.SIGTERM) == handler
+    assert [run.state for run in crlbench.status().runs] == ["missing"]
+    assert_same_tables(
+        crlbench.evaluate(Terminated, path), crlbench.evaluate(Terminated, path, out="o")
+    )
+    assert f"resumes at position 1, step {1500 if replays else 1000:,}" in capsys.readouterr().err
+
+
+def test_memory_stays_flat_once_replay_is_full():
+    suite = crlbench.load_suite("minatar").with_sequences("quick", [["breakout"]])
+    settings = {"replay_size": 500, "update_every": 50, "filters": 16, "units": 32}
+    entry = make_entry("finetune", suite.with_steps("quick", 20_000), "quick", settings)
+    life, held = Life([Run(entry, 0, 1)], entry.code.load()), []
+    life.advance(100, steps=1000)
+    tracemalloc.start()
+    for steps in (1000, 9000):
+        life.advance(100, steps=steps)
+        held.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert held[1] - held[0] < 4 * 9000  # less than one number a step

@@ -55,12 +55,13 @@ class Fame(DQN):
         self.store = MetaBuffer(store_size)  # of states, and the actions taken
         self.probe: Probe | None = None
         self.choices: Array | None = None
-        self.cloning_until = 0
+        self.clone(None)
         self.integrated = False
         self.parameter_count *= 2
 
     def begin_task(self, task: int | None) -> None:
-        self.integrated, self.choices, self.cloning_until = False, None, 0
+        self.integrated, self.choices = False, None
+        self.clone(None)
         if self.store.tasks:
             self.candidates = [self.network(self.new_weights()), self.online, self.meta]
             self.probe = Probe(len(self.rngs), self.probe_steps, self.piece_steps)
@@ -77,6 +78,8 @@ class Fame(DQN):
         self.recent.add(self.encode(step.observations), step.actions)
         if self.probe is None:
             super().observe(step)
+            if self.steps == self.cloning_until:
+                self.clone(None)
             return
         self.remember(step)
         self.probe.record(step.rewards, step.terminated | step.truncated)
@@ -90,14 +93,20 @@ class Fame(DQN):
     def warm_up(self, choices: Array) -> None:
         self.restart(self.candidates[FRESH].weights(), choices == FRESH)
         self.explore(choices != META)
-        self.cloning = self.cloning_weight * (choices == META)
-        self.cloning_until = self.steps + self.cloning_steps if self.cloning.any() else 0
+        weights = self.cloning_weight * (choices == META)
+        self.clone(weights if weights.any() and self.cloning_steps else None)
+
+    def clone(self, weights: Array | None) -> None:
+        """Start cloning, with each run's λ, or stop."""
+        self.cloning = None if weights is None else self.engine.constant(weights)
+        self.cloning_until = 0 if weights is None else self.steps + self.cloning_steps
+        self.engine.forget()
 
     # 3. Learn: L = L_DQN + λ·KL(softmax(meta) ‖ softmax(Q)) while cloning.
 
     def loss_gradient(self, values: Array, targets: Array, batch: Batch) -> Array:
         gradient = super().loss_gradient(values, targets, batch)
-        if self.steps <= self.cloning_until:
+        if self.cloning is not None:
             teacher = softmax(self.meta(batch.states))
             gradient += self.cloning[:, None, None] * cross_entropy(values, teacher)
         return gradient
@@ -110,18 +119,17 @@ class Fame(DQN):
         total = self.meta_updates * len(self.store.tasks)
         batches = self.store.batches(self.batch_size, self.rngs)
         for update in range(total):
-            states, actions = next(batches)
-            gradient = cross_entropy(self.meta.forward(states), one_hot(actions, self.num_actions))
             rate = self.meta_rate * rate_factor(self.meta_decay, update / total)
-            self.meta.descend(gradient, rate)
-        if not np.isfinite(self.meta.weights()).all():
-            raise FloatingPointError(
-                f"The meta learner diverged; lower meta_rate={self.meta_rate}."
-            )
+            self.engine.call(self.learn_meta, *next(batches), np.array(rate))
+        self.require_finite(self.meta.weights(), "The meta learner", "meta_rate")
         self.updates += total
         self.recent.clear()
         self.replay.clear()
         self.integrated = True
+
+    def learn_meta(self, states: Array, actions: Array, rate: Any) -> None:
+        logits = self.meta.forward(states)
+        self.meta.descend(cross_entropy(logits, one_hot(actions, self.num_actions)), rate)
 
     def policy(self, task: int | None, run: int = 0) -> Policy:
         """The fast learner during a task, and the meta learner once it has integrated it."""

@@ -11,10 +11,11 @@ from gymnasium import spaces
 
 from crlbench import Array, Policy, Spec, Step, UsageError
 
-from ..losses import squared_error
+from ..losses import largest, squared_error
 from ..networks import Architecture, Encoding, Network, make_network
-from ..replay import Replay
+from ..replay import draw_slots
 from ..settings import Count, CountOrZero, Fraction, Positive, Presets
+from .engines import engine_for
 from .policies import ValuePolicy
 
 
@@ -75,19 +76,26 @@ class DQN:
         self.architecture = Architecture(self.encode, self.num_actions, filters, units)
         self.online = self.network(self.new_weights())
         self.target = self.network(self.online.weights())
-        self.replay = Replay(replay_size)
-        self.steps = self.updates = 0
+        self.engine = engine_for(spec)
+        self.replay = self.engine.replay(replay_size)
+        self.steps = self.updates = self.updated_at = 0
+        self.slots: Array | None = None  # of a batch that is drawn, and not yet learned from
+        self.failures: dict[int, str] = {}  # the runs of a cohort that have diverged
         self.annealed_at = [anneal_steps] * len(self.rngs)  # the step at which ε stops falling
         self.parameter_count = self.architecture.count
 
     # Acting
 
     def act(self, observations: Array) -> Array:
-        actions = self.action_values(self.encode(observations)[:, None])[:, 0].argmax(-1)
+        values = self.engine.call(self.action_values, self.encode(observations)[:, None])
+        self.require_finite(values, "Q", "learning_rate")
+        actions = values[:, 0].argmax(-1)
         for run, rng in enumerate(self.rngs):
             left = max(self.annealed_at[run] - self.steps, 0) / max(self.anneal_steps, 1)
             if rng.random() < self.epsilon + (1 - self.epsilon) * left:
                 actions[run] = rng.integers(self.num_actions)
+        if self.spec.stacked:
+            self.update(ahead=1)
         return actions
 
     def action_values(self, states: Array) -> Array:
@@ -100,14 +108,7 @@ class DQN:
 
     def observe(self, step: Step) -> None:
         self.remember(step)
-        if self.steps % self.update_every == 0 and len(self.replay) >= self.batch_size:
-            batch = Batch(*self.replay.sample(self.batch_size, self.rngs))
-            targets = self.targets(batch)
-            values = self.online.forward(batch.states)
-            if not np.isfinite(values).all():
-                raise FloatingPointError(f"Q diverged; lower learning_rate={self.learning_rate}.")
-            self.online.descend(self.loss_gradient(values, targets, batch), self.learning_rate)
-            self.updates += 1
+        self.update()
         if self.steps % self.target_every == 0:
             self.target.load(self.online.weights())
 
@@ -116,13 +117,35 @@ class DQN:
         self.replay.add(before, step.actions, step.rewards, after, step.terminated)
         self.steps += 1
 
+    def update(self, ahead: int = 0) -> None:
+        """Learn from one batch, if it is time to.
+
+        A GPU starts one step `ahead`, and works while the environments step. That changes
+        nothing, since a batch that holds the coming transition waits for it.
+        """
+        step, held = self.steps + ahead, min(len(self.replay) + ahead, self.replay.capacity)
+        if step % self.update_every or held < self.batch_size or step == self.updated_at:
+            return
+        if self.slots is None:
+            self.slots = draw_slots(held, self.batch_size, self.rngs)
+        if not (ahead and self.replay.next_slot in self.slots):
+            self.engine.call(self.learn, self.slots)
+            self.slots, self.updated_at = None, step
+            self.updates += 1
+
+    def learn(self, slots: Array) -> None:
+        batch = Batch(*self.replay.gather(slots))
+        targets = self.targets(batch)
+        values = self.online.forward(batch.states)
+        self.online.descend(self.loss_gradient(values, targets, batch), self.learning_rate)
+
     def targets(self, batch: Batch) -> Array:
         """y = r + γ·V(s′), where V is 0 after a termination, but not after a truncation."""
         return batch.rewards + self.spec.discount * ~batch.terminated * self.next_values(batch)
 
     def next_values(self, batch: Batch) -> Array:
         """V(s′) = max_a Q_target(s′, a)."""
-        return self.target(batch.next_states).max(-1)
+        return largest(self.target(batch.next_states))
 
     def loss_gradient(self, values: Array, targets: Array, batch: Batch) -> Array:
         """∂L/∂Q for L = mean (Q(s, a) − y)²."""
@@ -134,7 +157,8 @@ class DQN:
         return np.array([self.architecture.initial_weights(rng) for rng in self.rngs])
 
     def network(self, weights: Array, optimiser: Literal["adam", "sgd"] = "adam") -> Network:
-        return make_network(self.architecture, weights, self.spec.device, optimiser)
+        device, stacked = self.spec.device, self.spec.stacked
+        return make_network(self.architecture, weights, device, optimiser, stacked)
 
     def restart(self, weights: Array, runs: Array) -> None:
         """Go on from these weights, with a new optimiser and a target that matches."""
@@ -145,3 +169,23 @@ class DQN:
     def explore(self, runs: Array) -> None:
         """Anneal ε from 1 again in these runs, and hold it at `epsilon` in the others."""
         self.annealed_at = (self.steps + self.anneal_steps * runs).tolist()
+
+    # Living in a cohort
+
+    def require_finite(self, array: Array, what: str, setting: str) -> None:
+        """A run that diverges fails. Its neighbours go on, since runs never mix."""
+        if np.isfinite(array).all():
+            return
+        advice = f"{what} diverged; lower {setting}={getattr(self, setting)}."
+        for run in np.flatnonzero(~np.isfinite(array.reshape(len(array), -1)).all(1)).tolist():
+            self.failures.setdefault(run, f"at step {self.steps:,}: {advice}")
+        if len(self.failures) == len(self.rngs):
+            raise FloatingPointError(advice)
+
+    def device_bytes(self) -> int:
+        """A generous estimate for one run: its replay, networks, moments and activations."""
+        state = self.encode(np.array([self.spec.observation_space.sample()]))
+        widths = sum(layer.fan_in for layer in self.architecture.layers)
+        activations = 16 * self.batch_size * (widths + 9 * int(np.prod(self.encode.shape)))
+        floats = 24 * self.architecture.size + activations
+        return self.replay.capacity * (2 * state.nbytes + 32) + 4 * floats

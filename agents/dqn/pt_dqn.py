@@ -6,11 +6,9 @@ steps, P absorbs some of T, and T decays. It is never told of a switch.
 
 from typing import Any, Literal
 
-import numpy as np
-
 from crlbench import Array, Policy, Spec, Step
 
-from ..losses import squared_error, taken
+from ..losses import largest, squared_error, taken
 from ..replay import Replay
 from ..settings import Count, Fraction, NonNegative, Presets
 from .learner import DQN, Batch
@@ -47,7 +45,7 @@ class PTDQN(DQN):
 
     def next_values(self, batch: Batch) -> Array:
         """V(s′) = max_a P(s′, a) + T_target(s′, a)."""
-        return (self.permanent(batch.next_states) + self.target(batch.next_states)).max(-1)
+        return largest(self.permanent(batch.next_states) + self.target(batch.next_states))
 
     def loss_gradient(self, values: Array, targets: Array, batch: Batch) -> Array:
         """L = mean (P(s, a) + T(s, a) − y)², of which only T learns."""
@@ -69,8 +67,7 @@ class PTDQN(DQN):
             self.permanent.descend(
                 squared_error(values, actions[:, b], frozen), self.permanent_rate
             )
-        if not np.isfinite(self.permanent.weights()).all():
-            raise FloatingPointError(f"P diverged; lower permanent_rate={self.permanent_rate}.")
+        self.require_finite(self.permanent.weights(), "P", "permanent_rate")
         self.updates += len(batches)
         self.online.load(self.decay * self.online.weights())
         self.target.load(self.online.weights())

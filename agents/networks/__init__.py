@@ -42,9 +42,10 @@ def make_network(
     weights: Array,
     device: str,
     optimiser: Literal["adam", "sgd"] = "adam",
+    stacked: bool = False,
 ) -> Network:
     """The compiled network where it applies, else PyTorch's."""
-    if device == "cpu" and _suits_kernel(architecture):
+    if device == "cpu" and not stacked and _suits_kernel(architecture):
         from .compiled import CompiledNetwork
 
         return CompiledNetwork(architecture, weights, optimiser)

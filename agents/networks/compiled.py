@@ -98,7 +98,7 @@ class CompiledNetwork:
     def descend(self, gradient: Array, learning_rate: float) -> None:
         shape = (len(self.flat), self.batch, self.outputs)
         gradient = np.ascontiguousarray(gradient, np.float32).reshape(shape)
-        for run, (rate, correction) in enumerate(self.optimiser.advance(learning_rate)):
+        for run, (rate, correction) in enumerate(self.optimiser.advance(float(learning_rate))):
             kernel.backward(
                 self.flat[run],
                 *self.layout,

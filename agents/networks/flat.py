@@ -1,6 +1,6 @@
 """PyTorch weights in one flat vector, so Adam is one fused kernel and methods see one array."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -99,21 +99,8 @@ class FlatWeights:
         if max_norm is not None:
             self.gradient.mul_((max_norm / (self.gradient.norm() + 1e-6)).clamp_(max=1))
         self.steps.add_(1)
-        torch._fused_adam_(
-            [self.flat],
-            [self.gradient],
-            [self.mean],
-            [self.square],
-            [],
-            [self.steps],
-            lr=rate,
-            beta1=BETA_1,
-            beta2=BETA_2,
-            weight_decay=0.0,
-            eps=self.epsilon,
-            amsgrad=False,
-            maximize=False,
-        )
+        state = self.flat, self.gradient, self.mean, self.square, self.steps
+        adam_step([state], rate, self.epsilon)
         if self.autograd:
             self.gradient.zero_()
 
@@ -123,6 +110,29 @@ class FlatWeights:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._make_views()
+
+
+def adam_step(
+    vectors: Sequence[tuple[torch.Tensor, ...]],
+    rate: float | torch.Tensor,
+    epsilon: float = EPSILON,
+) -> None:
+    """One kernel for all the vectors, each as its weights, gradient, two moments and step count."""
+    weights, gradients, means, squares, steps = map(list, zip(*vectors, strict=True))
+    settings = {"beta1": BETA_1, "beta2": BETA_2, "eps": epsilon, "weight_decay": 0.0}
+    adam: Any = torch._fused_adam_  # what Adam(fused=True) calls, without its cost for each step
+    adam(
+        weights,
+        gradients,
+        means,
+        squares,
+        [],
+        steps,
+        lr=rate,
+        **settings,
+        amsgrad=False,
+        maximize=False,
+    )
 
 
 def orthogonal(rng: np.random.Generator, shape: tuple[int, ...], gain: float = 1.0) -> Array:

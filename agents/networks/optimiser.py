@@ -1,4 +1,4 @@
-"""The optimiser's constants and bookkeeping, shared by both kinds of network."""
+"""Adam's constants, and the compiled network's bookkeeping."""
 
 from dataclasses import dataclass
 

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from ..errors import RunError, UsageError
+from ..errors import RunError, Stopped, UsageError
 from ..reports import printable
 from .commands import COMMANDS
 from .parser import build_parser
@@ -26,6 +26,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("\ncrlbench: Interrupted. Repeat the command to go on.", file=sys.stderr)
         return 130
+    except Stopped:
+        print("crlbench: Stopped by SIGTERM. Repeat the command to go on.", file=sys.stderr)
+        return 143
     except BrokenPipeError:  # as in `crlbench list | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

@@ -39,7 +39,14 @@ def evaluate(suite: str, settings: Assignments, **options: Any) -> None:
         if error.results is not None and len(error.results.runs):
             _show_runs(error.results, loaded, options["budget"], options["out"])
         raise
-    _show_runs(results, loaded, options["budget"], options["out"])
+    if not options["detach"]:
+        _show_runs(results, loaded, options["budget"], options["out"])
+
+
+def status(out: Path, format: str) -> None:
+    from ..statuses import status
+
+    print(status(out).render(format), end="")
 
 
 def _show_runs(results: "Results", suite: "Suite", budget: str, out: Path) -> None:
@@ -164,6 +171,7 @@ def verify(checkout: Path | None, write: bool, rerun: Path | None) -> int:
 
 COMMANDS: dict[str, Any] = {
     "evaluate": evaluate,
+    "status": status,
     "leaderboard": leaderboard,
     "list": listing,
     "new-agent": new_agent,

@@ -63,13 +63,29 @@ SHARED: dict[str, dict[str, Any]] = {
         "help": "change a setting of the agent; may repeat",
     },
     "--device": {"default": "auto", "help": "auto (the default), cpu or cuda"},
-    "--jobs": {"type": int, "default": 1, "metavar": "N", "help": "runs side by side"},
     "--out": {"type": path, "default": "results", "help": "where runs are stored (results)"},
     "--results": {
         "action": "append",
         "type": path,
         "metavar": "DIR",
         "help": "a folder of your runs, in place of results; may repeat",
+    },
+}
+PLACEMENT: dict[str, dict[str, Any]] = {
+    "--jobs": {"type": int, "metavar": "N", "help": "runs side by side (1; with slurm, 256)"},
+    "--executor": {"default": "local", "help": "local (the default), slurm or dask"},
+    "--cohort": {"type": int, "metavar": "N", "help": "DQN runs in lockstep on a GPU (up to 32)"},
+    "--checkpoint-every": {"type": float, "metavar": "SECONDS", "help": "whatever it costs"},
+    "--address": {"help": "of the Dask scheduler, as in tcp://HOST:8786"},
+    "--partition": {"help": "Slurm's"},
+    "--time": {"metavar": "H:MM:SS", "help": "before a Slurm job requeues itself (4:00:00)"},
+    "--memory": {"metavar": "8G", "help": "for each Slurm job (8G)"},
+    "--gpus": {"type": int, "metavar": "N", "help": "for each Slurm job (1 with --device cuda)"},
+    "--sbatch": {
+        **REPEATED,
+        "type": assignment,
+        "metavar": "KEY=VALUE",
+        "help": "another option of sbatch, such as account=lab; may repeat",
     },
 }
 USUAL_SUITE: dict[str, Any] = {"default": "minatar", "help": f"{SUITE} (minatar)"}
@@ -84,20 +100,30 @@ def build_parser() -> Parser:
     parser.add_argument("--version", action="version", version=f"crlbench {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, *shared: str) -> Any:
+    def command(name: str, summary: str, *shared: str, makes_runs: bool = False) -> Any:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         for flag in shared:
             sub.add_argument(flag, **SHARED[flag])
+        if makes_runs:
+            group = sub.add_argument_group("where runs are made")
+            for flag, options in PLACEMENT.items():
+                group.add_argument(flag, **options)
         return sub.add_argument
 
-    running = ("--suite", "--budget", "--device", "--jobs", "--out")
-    add = command("evaluate", "run agents on a suite", *running, "--set", "--sequences")
+    running = ("--suite", "--budget", "--device", "--out")
+    add = command(
+        "evaluate", "run agents on a suite", *running, "--set", "--sequences", makes_runs=True
+    )
     add("--agent", action="append", required=True, help=f"{AGENT}; may repeat")
     add("--seeds", type=numbers, metavar="1,2,3", help="which seeds")
     add("--full", action="store_true", help="the whole official grid, not one run")
     add("--name", metavar="LABEL", help="the entry's name on the leaderboard")
     add("--steps-per-task", type=int, metavar="N", help="another task length; unofficial")
-    add("--executor", default="local", help="where runs are made (local)")
+    add("--detach", action="store_true", help="with slurm: submit, and do not wait")
+
+    add = command("status", "show which runs are done, running, waiting, failed or missing")
+    add("--out", **SHARED["--out"])
+    add("--format", choices=["table", "json"], default="table")
 
     reading = ("--budget", "--results")
     add = command("leaderboard", "show published entries beside yours", "--suite", *reading)
@@ -133,7 +159,14 @@ def build_parser() -> Parser:
     add("--width", type=float, default=3.4, metavar="INCHES", help="3.4, one column, by default")
     add("--out", type=path, metavar="FILE", help="a .png, .svg or .pdf file (KIND.png)")
 
-    add = command("tune", "search settings, on seeds of its own", "--agent", *running, "--set")
+    add = command(
+        "tune",
+        "search settings, on seeds of its own",
+        "--agent",
+        *running,
+        "--set",
+        makes_runs=True,
+    )
     pairs = {**REPEATED, "type": assignment}
     add("--grid", **pairs, metavar="KEY=A,B,C", help="values to try; may repeat")
     add("--search", **pairs, metavar="KEY=LOW:HIGH[:log]", help="a range for Optuna; may repeat")
@@ -142,7 +175,7 @@ def build_parser() -> Parser:
     add("--repeats", type=int, default=3, metavar="N", help="seeds for each sequence (3)")
     add("--first", type=float, default=1, metavar="FRACTION", help="of each life, in whole tasks")
 
-    add = command("calibrate", "measure a suite's scoring constants", *running)
+    add = command("calibrate", "measure a suite's scoring constants", *running, makes_runs=True)
     add("--visits", type=int, default=10, metavar="N", help="at least, to each task (10)")
 
     add = command("distances", "measure how far apart a suite's tasks are", "--suite", "--budget")

@@ -1,0 +1,188 @@
+"""Job arrays through submitit. Each job stores its own results, so it needs no command to wait."""
+
+import getpass
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from .. import ledger, stopping
+from ..errors import UsageError
+from ..execution import Event, Job, Outcome, Progress, Report
+from . import Placement, Say, local
+
+FOLDER = ".slurm"
+NAME = "crlbench"
+ARRAY_SIZE = 1000  # Slurm's usual limit
+WARNING_SECONDS = 120  # before the time limit, for the checkpoint
+MAX_TIMEOUTS = 1000
+KILL_SECONDS = 900  # how long after SIGTERM Slurm may take to kill a job
+LONGEST_POLL = 30
+
+
+def parameters(where: Placement, gpu: bool) -> dict[str, Any]:
+    """For submitit, which writes them into a shell script."""
+    other = {key.lstrip("_"): value for key, value in dict(where.sbatch).items()}
+    for key, value in (other | {"partition": where.partition or "any"}).items():
+        if not (re.fullmatch(r"[a-z][a-z_-]*", key) and str(value).isprintable()):
+            raise UsageError(f"sbatch has no option {key!r} with the value {value!r}.")
+    if not re.fullmatch(r"[1-9][0-9]*[MGT]B?", memory := (where.memory or "8G").upper()):
+        raise UsageError(f"--memory is a size such as 8G or 500M, not {where.memory!r}.")
+    gpus = where.gpus or int(gpu)
+    return {
+        "job_name": NAME,
+        "partition": where.partition,
+        "time": _minutes(str(where.time or "4:00:00")),
+        "mem": memory,
+        "cpus_per_task": 1,
+        "gres": f"gpu:{gpus}" if gpus else None,
+        "array_parallelism": where.jobs or 256,
+        "signal_delay_s": WARNING_SECONDS,
+        "stderr_to_stdout": True,
+        "wckey": None,
+        "additional_parameters": {"requeue": True}
+        | {key.replace("-", "_"): value or True for key, value in other.items()},
+    }
+
+
+def _minutes(text: str) -> int:
+    if text.isascii() and text.isdigit():
+        minutes = int(text)
+    elif match := re.fullmatch(r"(?:([0-9]+)-)?([0-9]+):([0-5][0-9]):[0-5][0-9]", text):
+        minutes = (int(match[1] or 0) * 24 + int(match[2])) * 60 + int(match[3])
+    else:
+        raise UsageError(f"--time is minutes, H:MM:SS or D-H:MM:SS, not {text!r}.")
+    if minutes < 5:
+        raise UsageError(f"--time must be at least 5 minutes, not {text}.")
+    return minutes
+
+
+def queue() -> dict[str, str]:
+    """The state of each of the user's jobs that has not ended."""
+    command = ["squeue", "--noheader", "--array", "--format=%i %T", "--user", getpass.getuser()]
+    if not shutil.which("squeue"):
+        raise UsageError("There is no squeue here. Use a machine that can submit to Slurm.")
+    answer = subprocess.run(command, capture_output=True, text=True)
+    if answer.returncode:
+        raise UsageError(f"squeue failed: {_last_line(answer.stderr)}")
+    return dict(line.split() for line in answer.stdout.splitlines())
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]
+
+
+def log_path(out: Path, slurm_job: str) -> Path:
+    return out / FOLDER / f"{slurm_job}_0_log.out"
+
+
+def run_jobs(jobs: Sequence[Job], where: Placement, report: Report, say: Say) -> None:
+    out = jobs[0].out
+    if "%" in str(out):
+        raise UsageError(f"Slurm reads % in a path as a pattern. Choose another --out than {out}.")
+    with ledger.lock(out, "slurm"):  # so that two commands do not submit one run
+        alive = queue()
+        held = {run: job for run, job in ledger.slurm_jobs(out).items() if job in alive}
+        fresh = [replace(job, runs=[r for r in job.runs if r.id not in held]) for job in jobs]
+        fresh = [job for job in fresh if job.runs]
+        for gpu in (False, True):
+            alike = [job for job in fresh if (job.runs[0].entry.public.device != "cpu") == gpu]
+            for start in range(0, len(alike), ARRAY_SIZE):
+                held |= _submit(alike[start : start + ARRAY_SIZE], parameters(where, gpu))
+    total, new = (sum(len(job.runs) for job in some) for some in (jobs, fresh))
+    status = shlex.join(["crlbench", "status", "--out", str(out)])
+    say(f"Slurm has {total} runs, {new} of them new. They go on if you leave; see {status}")
+    if not where.detach:
+        _wait(jobs, held, report)
+
+
+def _submit(jobs: Sequence[Job], options: dict[str, Any]) -> dict[str, str]:
+    """Give the Slurm job of each run."""
+    import submitit
+
+    out, runs = jobs[0].out, [run for job in jobs for run in job.runs]
+    for run in runs:
+        ledger.failure_path(out, run.id).unlink(missing_ok=True)
+    executor = submitit.SlurmExecutor(out / FOLDER, max_num_timeout=MAX_TIMEOUTS)
+    executor.update_parameters(**options)
+    try:
+        submitted = executor.submit_array([_Task(job) for job in jobs])
+    except submitit.core.utils.FailedJobError as error:
+        raise UsageError(f"Slurm refused the jobs. {_last_line(str(error))}") from None
+    pairs = zip(jobs, submitted, strict=True)
+    ids = {run.id: one.job_id for job, one in pairs for run in job.runs}
+    ledger.note_request(out, runs, ids)
+    return ids
+
+
+def _wait(jobs: Sequence[Job], slurm_jobs: dict[str, str], report: Report) -> None:
+    out, left = jobs[0].out, {run.id: run for job in jobs for run in job.runs}
+    ended: set[str] = set()
+    pause = 1.0
+    while left:
+        deadline = time.monotonic() + pause
+        while time.monotonic() < deadline:
+            if stopping.requested():
+                return
+            time.sleep(local.POLL_SECONDS)
+        pause = min(pause * 1.2, LONGEST_POLL)
+        for run_id, run in list(left.items()):
+            failure = ledger.failure_path(out, run_id)
+            if run.path(out).exists():
+                outcome = Outcome("done", "done")
+            elif failure.exists():
+                outcome = Outcome("failed", failure.read_text("utf-8").removeprefix(f"{run}: "))
+            elif run_id in ended:  # since the last poll, so a shared disk has had time to catch up
+                log = log_path(out, slurm_jobs[run_id])
+                outcome = Outcome("failed", f"failed: its Slurm job ended first. See {log}")
+            else:
+                continue
+            del left[run_id]
+            report(run_id, outcome)
+        try:
+            alive = queue() if left else {}
+        except UsageError:  # a busy controller times out now and then
+            continue
+        ended = {run_id for run_id in left if slurm_jobs[run_id] not in alive}
+
+
+class _Task:
+    """What a Slurm job calls."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.path = job, list(sys.path)
+
+    def __call__(self) -> None:
+        sys.path += [folder for folder in self.path if folder not in sys.path]
+        runs = {run.id: run for run in self.job.runs}
+        unfinished = set(runs)
+
+        def log(run_id: str, event: Event) -> None:
+            if isinstance(event, Outcome) and event.kind in ("done", "failed"):
+                unfinished.remove(run_id)
+            if not isinstance(event, Progress):
+                print(f"{runs[run_id]}: {event.text or getattr(event, 'kind', '')}", flush=True)
+
+        # submitit would requeue from inside its handler, in the middle of a step.
+        requeue: Any = signal.getsignal(signal.SIGUSR2)
+        with stopping.on_signals(signal.SIGTERM, signal.SIGUSR2):
+            local.run_jobs([self.job], 1, log)
+            # SIGTERM alone is a cancellation, or a pre-emption after which Slurm requeues the job.
+            deadline = time.monotonic() + KILL_SECONDS
+            while unfinished and time.monotonic() < deadline:
+                if signal.SIGUSR2 in stopping.received:
+                    requeue(signal.SIGUSR2, None)
+                time.sleep(local.POLL_SECONDS)
+
+    def checkpoint(self) -> Any:
+        """submitit's name for what to call after a requeue. The state is in our own checkpoint."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
