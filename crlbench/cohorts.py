@@ -43,11 +43,8 @@ def size_that_fits(run: Run, agent_class: type) -> int:
 
 
 def free_memory(device: str) -> int:
-    import gc
-
     import torch
 
-    gc.collect()  # an earlier cohort's agent
     torch.cuda.empty_cache()
     with torch.cuda.device(device):
         return torch.cuda.mem_get_info()[0]

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import math
 import sys
 import tempfile
@@ -150,6 +151,9 @@ class _Attempt:
             outcomes = self._store() if finished else [Outcome("stopped")] * len(self.runs)
         except (Exception, SystemExit):
             outcomes = [_failure(self._where())] * len(self.runs)
+        long, self.state = self.state and self.state.seconds > 10, None
+        if long:
+            gc.collect()  # else an agent in a reference cycle holds its memory into the next run
         for run, outcome in zip(self.runs, outcomes, strict=True):
             self.report(run.id, outcome)
 

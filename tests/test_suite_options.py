@@ -117,6 +117,19 @@ def test_success_has_continual_worlds_scores():
     assert fast.mean("auc_gain") == pytest.approx(0.2)
 
 
+def test_with_success_performance_and_forgetting_add_up_to_the_end_of_task_success():
+    class Last(Fixed):
+        needs = "task-id"
+
+        def begin_task(self, task):
+            self.lever = [2, 1][task]  # each succeeds in that task alone
+
+    rules = {"score": "success", "tasks": tasks_of("Arcade-v0"), "sequences": [["a", "b"]]}
+    crlbench.evaluate(Last, path := write_suite(**rules))
+    (row,) = crlbench.leaderboard(path).rows
+    assert (row.mean("average_performance"), row.mean("forgetting")) == (0.5, 0.5)
+
+
 def test_the_crafter_score_comes_from_rates_over_all_episodes():
     rules = {"kind": "lifetime", "achievements": ["rich", "done"], "evaluation": {"episodes": 0}}
     path = write_suite(tasks=tasks_of("Arcade-v0"), **rules)

@@ -1,7 +1,7 @@
 """Dense ReLU networks in PyTorch, stacked, with their backward pass written out.
 
-A learner gives the gradient of its loss at the outputs, as the DQN family does. Without autograd's
-bookkeeping an update is a third quicker, and it computes no gradient that goes unused.
+A learner gives the gradient of its loss at the outputs, as the DQN family does. That saves
+autograd's bookkeeping, and every gradient that would go unused.
 """
 
 import itertools
@@ -15,7 +15,7 @@ from crlbench import Array
 
 from .flat import FlatWeights, orthogonal
 
-LARGE = 2**22  # multiplications, from which oneDNN repays its cost for each call
+LARGE = 2**16  # numbers in a matrix, from which oneDNN repays its cost for each call
 ONEDNN = torch.backends.mkldnn.is_available()
 
 
@@ -67,13 +67,18 @@ class Perceptron(FlatWeights):
         """Through a layer's weights, and the ReLU before them."""
         weights = self[f"w{layer}"].mT
         gradient = gradient * weights if weights.shape[1] == 1 else _product(gradient, weights)
-        return torch.ops.aten.threshold_backward.default(gradient, trace[layer], 0)
+        relu_backward = torch.ops.aten.threshold_backward.grad_input
+        return relu_backward(gradient, trace[layer], 0, grad_input=gradient)
 
 
 def _product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
     """a @ b for each copy. On AMD's processors, oneDNN is twice as fast as the usual MKL."""
-    if not (ONEDNN and a.is_cpu and a.shape[1] * a.shape[2] * b.shape[2] >= LARGE):
+    (copies, rows, inner), columns = a.shape, b.shape[2]
+    if not (ONEDNN and a.is_cpu and max(rows * inner, inner * columns, rows * columns) >= LARGE):
         return torch.bmm(a, b, out=out)
     linear = torch.ops.mkldnn._linear_pointwise.default
-    products = [linear(x, w.T, None, "none", [], "") for x, w in zip(a, b, strict=True)]
-    return torch.stack(products, out=out)
+    products = [
+        x @ w if columns == 1 else linear(x, w.T, None, "none", [], "")
+        for x, w in zip(a, b, strict=True)
+    ]
+    return products[0][None] if copies == 1 and out is None else torch.stack(products, out=out)

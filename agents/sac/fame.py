@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from crlbench import Array, Policy, Spec, Step, UsageError
@@ -103,6 +104,7 @@ class Fame(SAC):
         self.replay.clear()
         self.probe, self.integrated = None, True
 
+    @torch.inference_mode()
     def update_meta(self, states: Tensor, *labels: Tensor) -> None:
         trace = self.meta.forward(self.interface.inputs(states))
         pi = Gaussian(trace[-1])

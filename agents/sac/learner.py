@@ -16,7 +16,14 @@ from ..replay import Replay
 from ..settings import Count, CountOrZero, Fraction, Positive, Presets
 from .actor import Gaussian, Interface, MeanPolicy
 
-_QUICK = {"units": 128, "batch_size": 128, "warm_up_steps": 1200, "reward_scale": 0.1}
+_QUICK = {
+    "units": 64,
+    "batch_size": 128,
+    "learning_rate": 3e-3,
+    "tau": 0.02,
+    "initial_alpha": 0.3,
+    "warm_up_steps": 1200,
+}
 _SMOKE = {"units": 32, "batch_size": 16, "warm_up_steps": 60}
 _PAPER = {
     "units": 256,
@@ -126,6 +133,7 @@ class SAC:
         """Of ε, for each sample of an update: the first for the actor, the rest for V(s′)."""
         return 2
 
+    @torch.inference_mode()
     def update(
         self,
         states: Tensor,
