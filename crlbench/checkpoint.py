@@ -29,6 +29,8 @@ class Checkpoint:
 
     def __init__(self, runs: Sequence[Run], out: Path) -> None:
         self.folder, self.ids = out / FOLDER, [run.id for run in runs]
+        # A file holds only these objects' places in the list, since their paths may have changed.
+        self.given = [runs[0].entry.suite, *runs]
         self.stem = f"{self.ids[0]}-{digest(self.ids, runs[0].entry.public.device, __version__)}"
         self.boundary, self.inside = (self.folder / f"{self.stem}.{x}" for x in ("task", "step"))
 
@@ -44,7 +46,9 @@ class Checkpoint:
             with replacing(self.boundary if between_tasks else self.inside) as file:
                 file.seek(DIGEST_BYTES)
                 hashing = _Hashing(file.write)
-                cloudpickle.dump(state, hashing)  # streamed, so large arrays are not copied
+                _Pickler(hashing, self.given).dump(
+                    state
+                )  # streamed, so large arrays are not copied
                 file.seek(0)
                 file.write(hashing.hash.digest())
             if between_tasks:
@@ -63,7 +67,7 @@ class Checkpoint:
                     continue
                 file.seek(DIGEST_BYTES)
                 try:
-                    return pickle.load(file)
+                    return _Unpickler(file, self.given).load()
                 except Exception as error:
                     complain(f"its checkpoint does not load ({error!r})")
         return None
@@ -71,6 +75,24 @@ class Checkpoint:
     def remove(self) -> None:
         for path in self.folder.glob(f"*{self.stem}.*"):
             path.unlink(missing_ok=True)
+
+
+class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: Any, given: list[Any]) -> None:
+        super().__init__(file)
+        self.places = {id(one): place for place, one in enumerate(given)}
+
+    def persistent_id(self, one: Any) -> int | None:
+        return self.places.get(id(one))
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: Any, given: list[Any]) -> None:
+        super().__init__(file)
+        self.given = given
+
+    def persistent_load(self, place: int) -> Any:
+        return self.given[place]
 
 
 class _Hashing:

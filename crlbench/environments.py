@@ -16,14 +16,19 @@ Env = gym.Env[Any, Any]
 _imported: dict[str, str] = {}  # the hash of each of a user's environment modules
 
 
-def _arguments(suite: Suite, task: str, run_seed: int) -> dict[str, Any]:
-    """What Gymnasium needs to make the task, whose module can then be imported."""
-    declared = suite.tasks[task]
-    if (module := declared.env.split(":")[0]) in suite.code:
+def find_modules(suite: Suite) -> None:
+    """Let the environment modules that lie beside a user's suite be imported."""
+    for module in {task.env.split(":")[0] for task in suite.tasks.values()} & suite.code.keys():
         if _imported.setdefault(module, suite.code[module]) != suite.code[module]:
             raise UsageError(f"{module} changed after it was imported. Restart Python.")
         if str(suite.path.parent) not in sys.path:
             sys.path.insert(0, str(suite.path.parent))
+
+
+def _arguments(suite: Suite, task: str, run_seed: int) -> dict[str, Any]:
+    """What Gymnasium needs to make the task."""
+    find_modules(suite)
+    declared = suite.tasks[task]
     given = {suite.run_seed: run_seed} if suite.run_seed else {}
     return {"id": declared.env} | declared.kwargs | given | suite.data_arguments
 

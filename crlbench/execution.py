@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from . import cohorts, ledger, stopping, store
 from .checkpoint import CannotResumeError, Checkpoint
+from .environments import find_modules
 from .loop import Life
 from .parcel import Parcel
 from .randomness import global_state, isolated, restore_globals
@@ -38,10 +39,16 @@ class Job:
     stop_after: float = math.inf  # seconds
     parcel: Parcel | None = None
 
-    def packed(self) -> "Job":
-        parcel = Parcel.of(self.runs[0].entry)
+    def with_parcel(self, parcel: Parcel) -> "Job":
         runs = [dataclasses.replace(run, entry=parcel.entry) for run in self.runs]
         return dataclasses.replace(self, runs=runs, parcel=parcel)
+
+
+def packed(jobs: Sequence[Job]) -> list[Job]:
+    """The jobs, each with the user's code that it needs."""
+    entries = {job.runs[0].entry.id: job.runs[0].entry for job in jobs}
+    parcels = {key: Parcel.of(entry) for key, entry in entries.items()}
+    return [job.with_parcel(parcels[job.runs[0].entry.id]) for job in jobs]
 
 
 @dataclass(frozen=True)
@@ -88,6 +95,7 @@ def execute(job: Job, report: Report) -> None:
                 entry = job.parcel.open(Path(stack.enter_context(tempfile.TemporaryDirectory())))
                 runs = [dataclasses.replace(run, entry=entry) for run in runs]
             if runs:
+                find_modules(runs[0].entry.suite)  # a checkpoint may name them
                 agent_class = runs[0].entry.code.load()
                 size = cohorts.size_that_fits(runs[0], agent_class) if len(runs) > 1 else 1
                 deadline = time.monotonic() + job.stop_after

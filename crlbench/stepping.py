@@ -63,7 +63,7 @@ class _Separate:
     def step(self, actions: Array) -> Outcomes:
         plain = actions.tolist() if self.discrete else actions.copy()
         outcomes = [env.step(action) for env, action in zip(self.envs, plain, strict=True)]
-        return tuple(zip(*outcomes, strict=True))  # type: ignore[return-value]
+        return tuple(zip(*outcomes, strict=True))
 
     def restart(self, row: int) -> Array:
         return self.envs[row].reset()[0]
@@ -112,7 +112,7 @@ class Environments:
     ) -> None:
         self.suite, self.origin = suite, (tasks, seeds, run_seeds)
         kind = _Vectorised if suite.vectorised else _Separate
-        self.batch = kind(suite, tasks, seeds, run_seeds or [0] * len(tasks))
+        self.batch: Any = kind(suite, tasks, seeds, run_seeds or [0] * len(tasks))
         self.action_space, self.dtype = self.batch.action_space, self.batch.seen.dtype
         self.observations = np.array(self.batch.first, self.dtype)
         self.discount = suite.discount if suite.score == "discounted-return" else 1.0
@@ -123,12 +123,12 @@ class Environments:
 
     def behaviour(self) -> Array:
         """The actions of a prediction suite's own policy."""
-        return np.array([env.unwrapped.behaviour() for env in self.batch.envs])  # type: ignore[attr-defined]
+        return np.array([env.unwrapped.behaviour() for env in self.batch.envs])
 
     def switch(self, tasks: Sequence[str]) -> None:
         """Change the tasks in place: episodes and observations go on."""
         for env, task in zip(self.batch.envs, tasks, strict=False):  # a vector holds one task
-            env.unwrapped.switch(**self.suite.tasks[task].kwargs)  # type: ignore[attr-defined]
+            env.unwrapped.switch(**self.suite.tasks[task].kwargs)
         self.history.append((tasks, bytearray()))
 
     def step(self, actions: Any) -> tuple[Step, list[Episode]]:

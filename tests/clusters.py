@@ -84,7 +84,7 @@ def write_project(agent=AGENT):
     Path("lakes.toml").write_text(SUITE)
 
 
-def wait_until(condition, seconds=240):
+def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline

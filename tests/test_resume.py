@@ -12,6 +12,7 @@ from pathlib import Path
 import cloudpickle
 import numpy as np
 import pytest
+from clusters import wait_until
 from toys import Averager, Levers, assert_same_tables, write_suite
 
 import crlbench
@@ -39,13 +40,6 @@ class Pausing(Fame):
 """
 ARGUMENTS = ["--agent", "pausing.py:Pausing", "--suite", "minatar", "--budget", "smoke"]
 OFTEN = ["--checkpoint-every", "0.01"]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 240
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def alive(pid):

@@ -1,7 +1,7 @@
 """Soft Actor-Critic (Haarnoja et al., 2018, arXiv 1812.05905), as FAME runs it on Meta-World."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -34,7 +34,7 @@ _PAPER = {
 }
 
 
-def on_metaworld(**budgets: dict[str, object]) -> Presets:
+def on_metaworld(**budgets: dict[str, Any]) -> Presets:
     """The same presets for FAME's sequences and for Continual World's."""
     suites = "metaworld", "cw10", "cw20"
     return {f"{suite}/{budget}": preset for suite in suites for budget, preset in budgets.items()}

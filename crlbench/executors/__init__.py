@@ -4,12 +4,10 @@ import importlib.util
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING
 
 from ..errors import UsageError, missing_extra, unknown
-
-if TYPE_CHECKING:
-    from ..execution import Job, Report
+from ..execution import Job, Report, packed
+from . import local
 
 Say = Callable[[str], None]
 MAX_COUNT = 1024
@@ -55,11 +53,9 @@ class Placement:
 
             parameters(self, gpu=False)
 
-    def run(self, jobs: "Sequence[Job]", report: "Report", say: Say) -> None:
+    def run(self, jobs: Sequence[Job], report: Report, say: Say) -> None:
         if self.executor == "local":
-            from .local import run_jobs
-
-            run_jobs(jobs, self.jobs or 1, report)
+            local.run_jobs(jobs, self.jobs or 1, report)
         else:
             module = importlib.import_module(f".{self.executor}", __name__)
-            module.run_jobs([job.packed() for job in jobs], self, report, say)
+            module.run_jobs(packed(jobs), self, report, say)

@@ -6,10 +6,12 @@ a dead worker or an ended command loses one such trip at the most.
 
 import pickle
 import tempfile
+import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import cloudpickle
 import distributed
@@ -39,17 +41,12 @@ def run_jobs(jobs: Sequence[Job], where: Placement, report: Report, say: Say) ->
     with client:
         workers = len(client.nthreads())
         say(f"Dask has {workers} workers{'' if workers else ', so the runs wait for some'}.")
-        waiting, away = list(jobs)[::-1], dict[distributed.Future, Job]()
+        waiting, away = list(jobs)[::-1], dict[Any, Job]()
         while (waiting or away) and not stopping.requested():
             while waiting and len(away) < (where.jobs or len(jobs)):
                 job = waiting.pop()
                 away[_send(client, job)] = job
-            try:
-                distributed.wait(list(away), local.POLL_SECONDS, "FIRST_COMPLETED")
-            except TimeoutError:
-                continue
-            except distributed.client.FuturesCancelledError:
-                pass
+            time.sleep(local.POLL_SECONDS)
             for future in [future for future in away if future.done()]:
                 job = away.pop(future)
                 if (left := _receive(future, job, report)).runs:
@@ -62,7 +59,7 @@ def _checkpoints(job: Job) -> list[Path]:
     return [path for path in files if path.name[: checkpoint.ID_LENGTH] in ids]
 
 
-def _send(client: distributed.Client, job: Job) -> distributed.Future:
+def _send(client: distributed.Client, job: Job) -> Any:
     for run in job.runs:
         ledger.failure_path(job.out, run.id).unlink(missing_ok=True)
     saved = {path.name: path.read_bytes() for path in _checkpoints(job)}
@@ -75,7 +72,7 @@ def _send(client: distributed.Client, job: Job) -> distributed.Future:
         return client.submit(_Trip(cloudpickle.dumps(trip), saved, key), key=key)
 
 
-def _receive(future: distributed.Future, job: Job, report: Report) -> Job:
+def _receive(future: Any, job: Job, report: Report) -> Job:
     """Store what came back, and give what is left of the job."""
     runs = {run.id: run for run in job.runs}
     try:
