@@ -16,10 +16,20 @@ from crlbench.loop import Life
 from crlbench.planning import make_entry
 from crlbench.run import Run
 
-FAMILY = ["reset", "finetune", "multihead", "largebuffer", "packnet", "pt-dqn", "fame"]
+FAMILY = [
+    "reset",
+    "finetune",
+    "multihead",
+    "largebuffer",
+    "packnet",
+    "pt-dqn",
+    "fame",
+    "fame-guided",
+]
 SMALL = {"filters": 16, "units": 32, "batch_size": 16, "update_every": 1, "learning_rate": 1e-5}
 OWN = {
     "fame": {"meta_updates": 3, "meta_rate": 1e-5, "cloning_steps": 20},
+    "fame-guided": {"meta_updates": 3, "meta_rate": 1e-5},
     "pt-dqn": {"period": 70, "permanent_rate": 1e-6},
     "largebuffer": {"replay_size": 100},  # so that the ring wraps
 }

@@ -258,6 +258,19 @@ def test_fame_clones_only_after_choosing_meta_and_only_for_a_while():
         assert agent.loss_gradient(q, q[..., 0], batch) == approx(expected, abs=1e-6)
 
 
+def test_a_guide_acts_less_and_less_for_a_fresh_learner_that_learns_by_dqn_alone():
+    agent = dqn.FameGuided(SPEC, guide_steps=1000, epsilon=0)
+    agent.candidates = [fresh := agent.network(agent.new_weights())]
+    agent.meta = lambda states: np.eye(3)[None, [(fresh(states).argmax() + 1) % 3]]
+    agent.warm_up(np.array([META]))
+    np.testing.assert_array_equal(agent.online.weights(), fresh.weights())
+    assert type(agent).loss_gradient is dqn.DQN.loss_gradient
+    own = fresh(agent.encode(STATES[:1])[None]).argmax()
+    for agent.steps, share in (0, 1), (250, 0.75), (750, 0.25), (1000, 0):
+        led = [agent.act(STATES[:1])[0] != own for _ in range(500)]
+        assert np.mean(led) == approx(share, abs=0.06 if 0 < share < 1 else 0)
+
+
 def test_fames_store_is_thinned_evenly():
     agent = dqn.Fame(SPEC, store_size=12)
     for _ in range(3):

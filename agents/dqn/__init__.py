@@ -1,7 +1,8 @@
 """DQN, and the continual methods built on it."""
 
 from .baselines import Finetune, LargeBuffer, MultiHead, Reset
-from .fame import Fame
+from .fame import Fame, FastAndMeta
+from .fame_guided import FameGuided
 from .learner import DQN, Batch
 from .packnet import PackNet
 from .pt_dqn import PTDQN
@@ -11,6 +12,8 @@ __all__ = [
     "PTDQN",
     "Batch",
     "Fame",
+    "FameGuided",
+    "FastAndMeta",
     "Finetune",
     "LargeBuffer",
     "MultiHead",

@@ -87,9 +87,7 @@ class DQN:
     # Acting
 
     def act(self, observations: Array) -> Array:
-        values = self.engine.call(self.action_values, self.encode(observations)[:, None])
-        self.require_finite(values, "Q", "learning_rate")
-        actions = values[:, 0].argmax(-1)
+        actions = self.greedy_actions(self.encode(observations)[:, None])
         for run, rng in enumerate(self.rngs):
             left = max(self.annealed_at[run] - self.steps, 0) / max(self.anneal_steps, 1)
             if rng.random() < self.epsilon + (1 - self.epsilon) * left:
@@ -97,6 +95,12 @@ class DQN:
         if self.spec.stacked:
             self.update(ahead=1)
         return actions
+
+    def greedy_actions(self, states: Array) -> Array:
+        """What each run does with its one state, unless it explores."""
+        values = self.engine.call(self.action_values, states)
+        self.require_finite(values, "Q", "learning_rate")
+        return values[:, 0].argmax(-1)
 
     def action_values(self, states: Array) -> Array:
         return self.online(states)
