@@ -155,7 +155,7 @@ def her_day():
     shell("scancel", second)
     at_work(5)
     wait_until(lambda: states() == ["running", "failed"])
-    assert logged("Requeued job") == 1 and "Its Slurm job ended first" in crlbench("status")
+    assert logged("Requeueing") == 1 and "Its Slurm job ended first" in crlbench("status")
 
     Path("slow").unlink()
     assert "1 of them new" in crlbench(*submit)

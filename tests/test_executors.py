@@ -1,7 +1,6 @@
 """A real Dask scheduler with two workers, and a real Slurm, both on loopback."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -101,10 +100,10 @@ def test_a_failure_on_dask_comes_back_with_its_traceback(dask, cli, capsys):
 def test_slurm_runs_an_array_that_survives_pre_emption_and_logging_out(program):
     for name in ("slurmctld", "slurmd", "munged", "unshare", "ip"):
         program(name)
-    if os.geteuid():
-        pytest.skip("a Slurm of its own needs root")
     # In namespaces of its own, it has only a loopback, and every daemon ends with it.
     alone = ["unshare", "--net", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]
+    if subprocess.run([*alone, "true"]).returncode:
+        pytest.skip("a Slurm of its own needs root, and namespaces")
     script = Path(__file__).with_name("clusters.py")
     done = subprocess.run([*alone, sys.executable, script], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -1,12 +1,14 @@
 """Job arrays through submitit. Each job stores its own results, so it needs no command to wait."""
 
 import getpass
+import os
 import re
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,7 +24,7 @@ FOLDER = ".slurm"
 NAME = "crlbench"
 ARRAY_SIZE = 1000  # Slurm's usual limit
 WARNING_SECONDS = 120  # before the time limit, for the checkpoint
-MAX_TIMEOUTS = 1000
+MAX_REQUEUES = 1000
 KILL_SECONDS = 900  # how long after SIGTERM Slurm may take to kill a job
 LONGEST_POLL = 30
 
@@ -110,7 +112,7 @@ def _submit(jobs: Sequence[Job], options: dict[str, Any]) -> dict[str, str]:
     out, runs = jobs[0].out, [run for job in jobs for run in job.runs]
     for run in runs:
         ledger.failure_path(out, run.id).unlink(missing_ok=True)
-    executor = submitit.SlurmExecutor(out / FOLDER, max_num_timeout=MAX_TIMEOUTS)
+    executor = submitit.SlurmExecutor(out / FOLDER)
     executor.update_parameters(**options)
     try:
         submitted = executor.submit_array([_Task(job) for job in jobs])
@@ -170,19 +172,23 @@ class _Task:
             if not isinstance(event, Progress):
                 print(f"{runs[run_id]}: {event.text or getattr(event, 'kind', '')}", flush=True)
 
-        # submitit would requeue from inside its handler, in the middle of a step.
-        requeue: Any = signal.getsignal(signal.SIGUSR2)
+        # submitit's own handlers would requeue at once, in the middle of a step.
         with stopping.on_signals(signal.SIGTERM, signal.SIGUSR2):
+            saved = threading.Event()
+            threading.Thread(target=_requeue_when_warned, args=(saved,), daemon=True).start()
             local.run_jobs([self.job], 1, log)
-            # SIGTERM alone is a cancellation, or a pre-emption after which Slurm requeues the job.
-            deadline = time.monotonic() + KILL_SECONDS
-            while unfinished and time.monotonic() < deadline:
-                if signal.SIGUSR2 in stopping.received:
-                    requeue(signal.SIGUSR2, None)
-                time.sleep(local.POLL_SECONDS)
+            if unfinished:
+                saved.set()
+                time.sleep(KILL_SECONDS)  # a job that ended by itself would count as complete
 
-    def checkpoint(self) -> Any:
-        """submitit's name for what to call after a requeue. The state is in our own checkpoint."""
-        from submitit.helpers import DelayedSubmission
 
-        return DelayedSubmission(self)
+def _requeue_when_warned(saved: threading.Event) -> None:
+    """After SIGTERM alone, a cancellation or a pre-emption, it is for Slurm to decide."""
+    import submitit
+
+    while signal.SIGUSR2 not in stopping.received:
+        time.sleep(local.POLL_SECONDS)
+    saved.wait(WARNING_SECONDS - 30)  # a long end_task must not cost the job its place
+    if int(os.environ.get("SLURM_RESTART_COUNT", 0)) < MAX_REQUEUES:
+        print("Requeueing", flush=True)
+        subprocess.run(["scontrol", "requeue", submitit.JobEnvironment().job_id], check=True)
