@@ -1,5 +1,6 @@
 """`calibrate`: measure a suite's scoring constants from random play and from Reset."""
 
+import dataclasses
 import math
 from collections import Counter
 from pathlib import Path
@@ -58,7 +59,8 @@ def calibrate(
     counts = Counter(task for sequence in sequences for task in sequence)
     seeds = [FIRST_SEED + i for i in range(math.ceil(visits / min(counts.values())))]
     agents = ["reset", "random"] if suite.kind == "retention" else ["random"]
-    entries = [make_entry(agent, suite, budget, device=device, where=where) for agent in agents]
+    places = {"reset": where, "random": dataclasses.replace(where, cohort=None)}
+    entries = [make_entry(one, suite, budget, device=device, where=places[one]) for one in agents]
     grid = [(sequence, seed) for seed in seeds for sequence in range(len(sequences))]
     runs = [Run(entry, *pair) for entry in entries for pair in grid]
     results = complete(runs, Path(out) / FOLDER, where, quiet)
@@ -85,7 +87,8 @@ def measure(task: str, random: Results, reset: Results, success: bool = False) -
     curves = curve_means(reset, {task: TaskConstants(training_floor=training_floor)}).filter(here)
     if success:  # only Reset's curve is measured: Continual World's formulas need no more
         auc = None if training_floor is None else _mean(curves["auc"])
-        room = auc is not None and 1 - auc > max(2 * _error(curves["auc"]), 0.1)
+        least = max(2 * _error(curves["auc"]), (1 - (training_floor or 0)) / 10)
+        room = auc is not None and 1 - auc > least
         measured = {"training_floor": training_floor, "auc_reset": auc, "visits": len(curves)}
         return SUCCESS.model_copy(update=measured | {"undefined": [] if room else ["transfer"]})
 

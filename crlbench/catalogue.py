@@ -3,6 +3,8 @@
 import hashlib
 import importlib
 import inspect
+import pickle
+import sys
 import traceback
 import weakref
 from dataclasses import dataclass
@@ -41,6 +43,18 @@ class Form:
 
 
 @dataclass(frozen=True)
+class Pickled:
+    """A class that is not loaded until the folders of the modules that it names lead the path."""
+
+    content: bytes
+    roots: tuple[str, ...]
+
+    def load(self) -> type:
+        sys.path[:0] = [root for root in self.roots if root not in sys.path[: len(self.roots)]]
+        return pickle.loads(self.content)
+
+
+@dataclass(frozen=True)
 class AgentCode:
     """An agent's class, in a form that another process can load."""
 
@@ -48,7 +62,7 @@ class AgentCode:
     given: str  # what to type after --agent
     class_name: str
     version: str  # of a reference agent, or the hash of a user's code
-    origin: Form | Source | type
+    origin: Form | Source | Pickled | type
     source_hash: str = ""
     uses_torch: bool = False
 
@@ -63,7 +77,7 @@ class AgentCode:
             return EntryPoint("", self.origin.target, "").load()
         if isinstance(self.origin, Source):
             return getattr(self.origin.load(self.source_hash), self.class_name)
-        return self.origin
+        return self.origin.load() if isinstance(self.origin, Pickled) else self.origin
 
 
 def list_agents() -> dict[str, list[Form]]:

@@ -7,6 +7,7 @@ changed that should make no difference.
 import contextlib
 import dataclasses
 import inspect
+import io
 import pickle
 import sys
 import textwrap
@@ -17,12 +18,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from .distances import Outputs
 from .execution import one_thread
 from .loop import Life
+from .pickling import OnlyBetweenTasksError, Pickler, Unpickler
 from .planning import make_entry
 from .protocol import Array, Step
 from .randomness import isolated
@@ -284,17 +285,20 @@ class _Trial:
         if self._differs(life):
             yield Finding(
                 "After being pickled and loaded, it behaves differently.",
-                "It can be saved at any step, so keep all of its state in __getstate__. Views of "
-                "one array come back as separate copies, so make them again in __setstate__.",
+                "Keep all of its state in __getstate__. Arrays that are views of one another "
+                "come back as separate copies, so make such views again in __setstate__.",
             )
 
 
 def _reloaded(life: Life) -> Life:
     """With the environments as they are, since it is the agent that is on trial."""
-    envs, life.envs = life.envs, None
-    copy: Life = pickle.loads(cloudpickle.dumps(life))
-    copy.envs = envs
-    return copy
+    file, given = io.BytesIO(), [life.envs]
+    try:
+        Pickler(file, given, life.between_tasks).dump(life)
+    except OnlyBetweenTasksError:
+        return life
+    file.seek(0)
+    return Unpickler(file, given).load()
 
 
 def _plain(answers: list[Any]) -> list[Any]:

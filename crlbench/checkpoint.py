@@ -6,10 +6,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from . import __version__
 from .files import digest, replacing, write_text
+from .pickling import OnlyBetweenTasksError, Pickler, Unpickler
 from .run import Run
 
 FOLDER = ".checkpoints"
@@ -29,13 +28,10 @@ class Checkpoint:
 
     def __init__(self, runs: Sequence[Run], out: Path) -> None:
         self.folder, self.ids = out / FOLDER, [run.id for run in runs]
-        # A file holds only these objects' places in the list, since their paths may have changed.
         self.given = [runs[0].entry.suite, *runs]
+        self.loads_inside = True  # as far as is known
         self.stem = f"{self.ids[0]}-{digest(self.ids, runs[0].entry.public.device, __version__)}"
         self.boundary, self.inside = (self.folder / f"{self.stem}.{x}" for x in ("task", "step"))
-
-    def files(self) -> list[Path]:
-        return sorted(self.folder.glob(f"{self.stem}.*"))
 
     def save(self, state: Any, between_tasks: bool) -> None:
         try:
@@ -46,7 +42,7 @@ class Checkpoint:
             with replacing(self.boundary if between_tasks else self.inside) as file:
                 file.seek(DIGEST_BYTES)
                 hashing = _Hashing(file.write)
-                _Pickler(hashing, self.given).dump(
+                Pickler(hashing, self.given, between_tasks).dump(
                     state
                 )  # streamed, so large arrays are not copied
                 file.seek(0)
@@ -55,11 +51,13 @@ class Checkpoint:
                 self.inside.unlink(missing_ok=True)
         except OSError as error:
             raise CannotResumeError(f"its checkpoint cannot be written ({error})") from error
+        except OnlyBetweenTasksError as error:
+            raise CannotResumeError(error) from error
         except Exception as error:
             raise CannotResumeError(f"it cannot be pickled ({error})") from error
 
     def load(self, complain: Callable[[str], None]) -> Any:
-        """The latest state that is whole, or None."""
+        """The latest state that is whole and loads, or None."""
         for path in (path for path in (self.inside, self.boundary) if path.exists()):
             with path.open("rb") as file:
                 if file.read(DIGEST_BYTES) != hashlib.file_digest(file, "sha256").digest():
@@ -67,32 +65,15 @@ class Checkpoint:
                     continue
                 file.seek(DIGEST_BYTES)
                 try:
-                    return _Unpickler(file, self.given).load()
+                    return Unpickler(file, self.given).load()
                 except Exception as error:
                     complain(f"its checkpoint does not load ({error!r})")
+                    self.loads_inside = False
         return None
 
     def remove(self) -> None:
         for path in self.folder.glob(f"*{self.stem}.*"):
             path.unlink(missing_ok=True)
-
-
-class _Pickler(cloudpickle.Pickler):
-    def __init__(self, file: Any, given: list[Any]) -> None:
-        super().__init__(file)
-        self.places = {id(one): place for place, one in enumerate(given)}
-
-    def persistent_id(self, one: Any) -> int | None:
-        return self.places.get(id(one))
-
-
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: Any, given: list[Any]) -> None:
-        super().__init__(file)
-        self.given = given
-
-    def persistent_load(self, place: int) -> Any:
-        return self.given[place]
 
 
 class _Hashing:
@@ -103,6 +84,12 @@ class _Hashing:
         data = pickle.PickleBuffer(data).raw()
         self.hash.update(data)
         return self.pass_on(data)
+
+
+def files_of(runs: Sequence[Run], out: Path) -> list[Path]:
+    """The whole files that are saved for these runs, alone or as cohorts."""
+    ids = {run.id for run in runs}
+    return [path for path in sorted((out / FOLDER).glob("*")) if path.name[:ID_LENGTH] in ids]
 
 
 def saved_cohorts(out: Path) -> Iterator[list[str]]:

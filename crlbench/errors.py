@@ -15,9 +15,11 @@ class UsageError(Exception):
 class RunError(Exception):
     """A run failed, and the command exits 1. `results` holds the runs that did finish."""
 
-    def __init__(self, message: str, results: "Results | None" = None) -> None:
+    def __init__(
+        self, message: str, results: "Results | None" = None, blameless: bool = False
+    ) -> None:
         super().__init__(message)
-        self.results = results
+        self.results, self.blameless = results, blameless  # a cluster or a disk failed some run
 
 
 class Stopped(SystemExit):

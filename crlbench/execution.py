@@ -26,7 +26,7 @@ from .run_record import record
 
 REPORT_SECONDS = 0.5
 CHECKPOINT_SECONDS = 60  # inside a task, at the least
-CHECKPOINT_SHARE = 0.01  # of a run's time, at the most
+CHECKPOINT_SHARE = 0.005  # of a run's time; twice this with the boundaries'
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,7 @@ class Outcome:
 
     kind: Literal["done", "failed", "busy", "stopped"]
     text: str = ""
+    blameless: bool = False  # it was the cluster or the disk that failed, and not the run
 
 
 Event = Progress | Notice | Outcome
@@ -98,9 +99,8 @@ def execute(job: Job, report: Report) -> None:
                 find_modules(runs[0].entry.suite)  # a checkpoint may name them
                 agent_class = runs[0].entry.code.load()
                 size = cohorts.size_that_fits(runs[0], agent_class) if len(runs) > 1 else 1
-                deadline = time.monotonic() + job.stop_after
                 for cohort in cohorts.form(runs, job.out, size):
-                    _Attempt(cohort, job, tell).make(agent_class, deadline)
+                    _Attempt(cohort, job, tell).make(agent_class)
         except (Exception, SystemExit):
             for run_id in list(open_runs):
                 tell(run_id, _failure("at its start"))
@@ -150,12 +150,13 @@ class _Attempt:
         self.checkpoint = Checkpoint(runs, job.out)
         self.state: _State | None = None
         self.saved_at, self.cost = time.monotonic(), 0.0  # of the last checkpoint
+        self.tried_inside = self.refused = False  # likewise
         self.said: set[str] = set()
 
-    def make(self, agent_class: type, deadline: float) -> None:
+    def make(self, agent_class: type) -> None:
         try:
             with one_thread(), isolated(self.runs[0].stream("globals")):
-                finished = not stopping.requested() and self._live(agent_class, deadline)
+                finished = not stopping.requested() and self._live(agent_class)
             outcomes = self._store() if finished else [Outcome("stopped")] * len(self.runs)
         except (Exception, SystemExit):
             outcomes = [_failure(self._where())] * len(self.runs)
@@ -178,7 +179,8 @@ class _Attempt:
             self.report(self.runs[0].id, Notice(text))
 
     def _resume(self) -> _State | None:
-        saved = self.checkpoint.load(lambda why: self._say(f"goes further back, because {why}"))
+        with isolated():  # a replay that fails must not have moved the global generators
+            saved = self.checkpoint.load(lambda why: self._say(f"goes further back, because {why}"))
         if saved is None:
             return None
         state, generators = saved
@@ -186,43 +188,46 @@ class _Attempt:
         self._say(f"resumes at position {state.life.position}, step {state.life.steps:,}")
         return state
 
-    def _live(self, agent_class: type, deadline: float) -> bool:
+    def _live(self, agent_class: type) -> bool:
         """To the end, or until asked to stop."""
         state = self.state = self._resume() or _State(Life(self.runs, agent_class))
-        life, every = state.life, self.job.checkpoint_every
+        life, deadline = state.life, time.monotonic() + self.job.stop_after
         while True:
             progress = Progress(life.progress, life.position, life.steps, life.recorders[0].recent)
             self.report(self.runs[0].id, progress)
             wall, cpu = time.perf_counter(), time.process_time()
-            life.advance(min(REPORT_SECONDS, every or math.inf))
+            life.advance(min(REPORT_SECONDS, self.job.checkpoint_every or math.inf))
             state.seconds += time.perf_counter() - wall
             state.cpu_seconds += time.process_time() - cpu
             if life.finished:
                 return True
-            wait = max(
-                self.cost / CHECKPOINT_SHARE, 0 if life.between_tasks else CHECKPOINT_SECONDS
-            )
             if stopping.requested():
                 self._save(state)
                 return False
-            if time.monotonic() > deadline:
-                if self._save(state):
-                    return False
-                deadline = math.inf  # what cannot be saved must go on
-            elif time.monotonic() - self.saved_at >= (every or wait):
-                self._save(state)
+            overdue = time.monotonic() > deadline
+            due = self._is_due(life.between_tasks) or (overdue and not self.refused)
+            if due and self._save(state) and overdue:  # what cannot be saved must go on
+                return False
+
+    def _is_due(self, between_tasks: bool) -> bool:
+        """A boundary's checkpoint is what a later one falls back on, so it must not lag far."""
+        wait = max(self.cost / CHECKPOINT_SHARE, 0 if between_tasks else CHECKPOINT_SECONDS)
+        late = time.monotonic() - self.saved_at >= (self.job.checkpoint_every or wait)
+        return late or (between_tasks and self.tried_inside)
 
     def _save(self, state: _State) -> bool:
-        start = time.monotonic()
+        start, between_tasks = time.monotonic(), state.life.between_tasks
+        self.tried_inside, self.refused = not between_tasks, True
         try:
-            self.checkpoint.save((state, global_state()), state.life.between_tasks)
-            return True
+            if between_tasks or self.checkpoint.loads_inside:
+                self.checkpoint.save((state, global_state()), between_tasks)
+                self.refused = False
         except CannotResumeError as error:
-            self._say(f"cannot resume from here if interrupted, because {error}")
-            return False
-        finally:
-            self.saved_at = time.monotonic()
-            self.cost = self.saved_at - start
+            where = "" if between_tasks else " inside a task"
+            self._say(f"cannot resume{where} if interrupted, because {error}")
+        self.saved_at = time.monotonic()
+        self.cost = self.saved_at - start
+        return not self.refused
 
     def _store(self) -> list[Outcome]:
         assert self.state is not None
@@ -241,7 +246,7 @@ class _Attempt:
                 store.write(table, path)
             except OSError as error:
                 text = f"cannot be stored ({error}). Make room, and repeat the command."
-                return outcomes + [Outcome("failed", text)] * (len(self.runs) - row)
+                return outcomes + [Outcome("failed", text, blameless=True)] * (len(self.runs) - row)
             ledger.forget(out, run)
             outcomes.append(Outcome("done", f"done in {state.seconds:.1f} s"))
         self.checkpoint.remove()

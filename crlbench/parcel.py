@@ -9,8 +9,10 @@ import inspect
 from dataclasses import dataclass
 from pathlib import Path
 
+import cloudpickle
+
 from . import __version__
-from .catalogue import Form, versions_of
+from .catalogue import Form, Pickled, versions_of
 from .run import Entry
 from .user_code import Source
 
@@ -58,9 +60,11 @@ class Parcel:
         code, agent = entry.code, None
         if isinstance(code.origin, Source):
             agent = Packed.of(code.origin)
-        elif isinstance(code.origin, type) and (source := _source_of(code.origin)):
-            agent = Packed.of(source)  # a pickle of the class would hold only its name
-            code = dataclasses.replace(code, origin=source, source_hash=agent.code_hash)
+        elif isinstance(hers := code.origin, type) and not hers.__module__.startswith("crlbench."):
+            file = getattr(inspect.getmodule(hers), "__file__", None)  # a notebook has none
+            agent = Packed.of(Source.of_file(Path(file))) if file else None
+            roots = agent.source.roots if agent else (str(Path.cwd()),)
+            code = dataclasses.replace(code, origin=Pickled(cloudpickle.dumps(hers), roots))
         beside = (Source.beside(module, entry.suite.path.parent) for module in entry.suite.code)
         environments = [Packed.of(source) for source in beside if source]
         return cls(dataclasses.replace(entry, code=code), agent, environments)
@@ -73,21 +77,12 @@ class Parcel:
         if isinstance(code.origin, Form) and f"v{versions_of(code.load())}" != code.version:
             raise RuntimeError(f"This machine has another version of {code.name}.")
         if self.agent and not self.agent.is_in_place():
-            code = dataclasses.replace(code, origin=self.agent.unpack(folder / "agent"))
+            origin: Source | Pickled = self.agent.unpack(folder / "agent")
+            if isinstance(code.origin, Pickled):
+                origin = Pickled(code.origin.content, origin.roots)
+            code = dataclasses.replace(code, origin=origin)
         if not all(packed.is_in_place() for packed in self.environments):
             for packed in self.environments:
                 packed.unpack(folder / "suite")
             suite = suite.moved_to(folder / "suite")
         return dataclasses.replace(self.entry, code=code, suite=suite)
-
-
-def _source_of(cls: type) -> Source | None:
-    """None for a class that is ours, or that a pickle holds whole, such as one from a notebook."""
-    file = getattr(inspect.getmodule(cls), "__file__", None)
-    if (
-        not file
-        or "." in cls.__qualname__
-        or cls.__module__.split(".")[0] in ("crlbench", "__main__")
-    ):
-        return None
-    return Source.of_file(Path(file))

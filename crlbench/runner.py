@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import checkpoint, cohorts, effort, ledger, stopping, store
 from .errors import RunError, Stopped, UsageError
-from .execution import Event, Job, Notice, Progress
+from .execution import Event, Job, Notice, Outcome, Progress
 from .executors import Placement
 from .files import require_writable
 from .planning import make_entry, make_grid
@@ -71,7 +71,7 @@ def complete(runs: Sequence[Run], out: Path, where: Placement, quiet: bool = Fal
     missing = {run.id: run for run in runs if not _is_stored(run, out)}
     for folder in {out, *(run.entry.folder(out) for run in missing.values())} if missing else ():
         require_writable(folder)
-    failed: list[Run] = []
+    failed: list[tuple[Run, Outcome]] = []
     waited_for: set[str] = set()
 
     def report(run_id: str, event: Event) -> None:
@@ -81,7 +81,7 @@ def complete(runs: Sequence[Run], out: Path, where: Placement, quiet: bool = Fal
         elif isinstance(event, Notice):
             display.say(f"{run}: {event.text}")
         elif event.kind == "failed":
-            failed.append(run)
+            failed.append((run, event))
             display.finish(run, event.text)
         elif event.kind == "done":
             display.finish(run, None if quiet else event.text)
@@ -107,9 +107,8 @@ def complete(runs: Sequence[Run], out: Path, where: Placement, quiet: bool = Fal
 
     results = read_files([run.path(out) for run in runs if run.path(out).exists()])
     if failed:
-        raise RunError(
-            f"{len(failed)} of {len(runs)} runs failed; the first was {failed[0]}.", results
-        )
+        text = f"{len(failed)} of {len(runs)} runs failed; the first was {failed[0][0]}."
+        raise RunError(text, results, any(outcome.blameless for _, outcome in failed))
     return results
 
 

@@ -132,7 +132,8 @@ def tune(
         try:
             results = complete(runs, out / effort.FOLDER, where, quiet)
         except RunError as error:  # a setting that diverges is an answer
-            assert error.results is not None
+            if error.blameless or error.results is None:
+                raise
             results = error.results
             for run in runs:
                 if run.id not in results.runs["run_id"]:

@@ -65,7 +65,7 @@ class Source:
                 if imported in local or top == "crlbench" or top in sys.stdlib_module_names:
                     continue
                 path = next(_files(_top_level(top, self.roots), rest), None)
-                if path and (top == self.module.split(".")[0] or not _installed(path)):
+                if path and (top == self.module.split(".")[0] or not is_installed(path)):
                     local[imported] = path
                     pending.append(imported)
         return digest(sorted(texts.values())), local, packages
@@ -117,7 +117,7 @@ def _held_by_package(name: str, path: Path) -> bool:
     """Whether an installed package, or crlbench itself, already goes by this name."""
     file = getattr(sys.modules.get(name), "__file__", None)
     return name == "crlbench" or (
-        bool(file) and Path(str(file)) != path and _installed(Path(str(file)))
+        bool(file) and Path(str(file)) != path and is_installed(Path(str(file)))
     )
 
 
@@ -156,5 +156,5 @@ def _libraries() -> list[str]:
     return [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
 
 
-def _installed(path: Path) -> bool:
+def is_installed(path: Path) -> bool:
     return any(path.is_relative_to(folder) for folder in _libraries())

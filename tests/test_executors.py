@@ -97,6 +97,32 @@ def test_a_failure_on_dask_comes_back_with_its_traceback(dask, cli, capsys):
     assert cli("status").count("KeyError: 'her bug'") == 2
 
 
+SCRIPT = """
+import pathlib, sys
+import crlbench, her_helpers, hers
+from crlbench.executors import dask
+
+class Mine(hers.Hers):
+    def diagnostics(self):
+        return {"edited": hasattr(her_helpers, "EDITED")}
+
+def edit_and_send(*arguments, send=dask._send):
+    with open("her_helpers.py", "a") as file:
+        file.write("\\nEDITED = True")
+    return send(*arguments)
+
+dask._send = edit_and_send
+crlbench.evaluate(Mine, "lakes.toml", executor="dask", address=sys.argv[1])
+"""
+
+
+def test_a_class_in_her_script_goes_with_its_modules_as_they_were(dask):
+    write_project()
+    Path("script.py").write_text(SCRIPT)
+    subprocess.run([sys.executable, "script.py", dask[0]], check=True)
+    assert set(crlbench.load_results("results").diagnostics["value"]) == {0}
+
+
 def test_slurm_runs_an_array_that_survives_pre_emption_and_logging_out(program):
     for name in ("slurmctld", "slurmd", "munged", "unshare", "ip"):
         program(name)

@@ -18,6 +18,7 @@ from toys import Averager, Levers, assert_same_tables, write_suite
 import crlbench
 from crlbench.catalogue import agents_for
 from crlbench.errors import Stopped
+from crlbench.execution import Job, execute
 from crlbench.loop import Life
 from crlbench.planning import make_entry
 from crlbench.run import Run
@@ -154,3 +155,55 @@ def test_memory_stays_flat_once_replay_is_full():
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert held[1] - held[0] < 4 * 9000  # less than one number a step
+
+
+class Frugal(Terminated):
+    """Keeps out of its pickle what it empties at each boundary anyway."""
+
+    def begin_task(self, task):
+        self.replay = []
+
+    def observe(self, step):
+        self.replay.append(step)
+        super().observe(step)
+
+    def diagnostics(self):
+        return {"held": len(self.replay)}
+
+    def __getstate__(self):
+        return vars(self) | {"replay": []}
+
+
+class Boastful(Frugal):
+    pickles = True
+
+
+def test_an_agent_that_chooses_what_to_pickle_is_saved_only_at_boundaries(capsys):
+    path = write_suite(steps=1000)
+    Path("terminate").touch()
+    with pytest.raises(Stopped):
+        crlbench.evaluate(Frugal, path)
+    assert_same_tables(crlbench.evaluate(Frugal, path), crlbench.evaluate(Frugal, path, out="o"))
+    said = capsys.readouterr().err
+    assert "give the class pickles = True" in said and "position 1, step 1,000" in said
+    assert not crlbench.check(Frugal, path).findings
+    assert "behaves differently" in crlbench.check(Boastful, path).findings[0].problem
+
+
+def test_short_trips_finish_a_run_whose_environment_does_not_replay(monkeypatch):
+    monkeypatch.setattr(Levers, "draw", lambda self: np.random.normal())
+    entry = make_entry(Averager, crlbench.load_suite(path := write_suite(noise=1.0)), "quick")
+    run = Run(entry, 0, 1)
+    for _ in range(6):  # each stops after one step, unless its checkpoint would be of no use
+        execute(Job([run], Path("results"), 1e-9, stop_after=0), lambda *event: None)
+    assert_same_tables(crlbench.load_results("results"), crlbench.evaluate(Averager, path, out="o"))
+
+
+def test_a_process_that_an_agent_forks_can_still_be_terminated():
+    class Forking(Averager):
+        def diagnostics(self):
+            if not (child := os.fork()):
+                os._exit(signal.getsignal(signal.SIGTERM) == signal.SIG_DFL)
+            return {"ends": os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])}
+
+    assert set(crlbench.evaluate(Forking, write_suite(bins=1)).diagnostics["value"]) == {1}

@@ -1,5 +1,6 @@
 """Running a learner's update at its fastest: as a CUDA graph, or on the CPU without denormals."""
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,8 @@ class Graphed:
 
     On a GPU it is captured once for each set of shapes, and replayed. So it must change its
     state in place, draw no random numbers, and neither branch on a tensor nor read one. Whoever
-    changes what it does, or the tensors that it uses, calls `forget`.
+    changes what it does, or the tensors that it uses, calls `forget`. A method of a user's
+    subclass has promised none of that, so it runs eagerly.
     """
 
     def __init__(self, function: Callable[..., Any], device: str) -> None:
@@ -35,6 +37,8 @@ class Graphed:
                 return self.function(*(torch.from_numpy(np.asarray(array)) for array in arrays))
             finally:
                 torch.set_flush_denormal(False)
+        if not type(getattr(self.function, "__self__", self)).__module__.startswith("crlbench."):
+            return self.function(*(torch.tensor(array, device=self.device) for array in arrays))
         shapes = tuple((array.shape, array.dtype) for array in arrays)
         with torch.cuda.device(self.device):
             if shapes not in self.captures:
@@ -61,6 +65,7 @@ class _Capture:
             torch.cuda.current_stream().wait_stream(self.stream)
             return self.output
         if self.calls == EAGER_CALLS + 1:
+            gc.collect()  # freeing an older graph during the capture would spoil it
             with torch.cuda.graph(self.graph, stream=self.stream):  # records, and runs nothing
                 self.output = function(*self.inputs)
         self.graph.replay()

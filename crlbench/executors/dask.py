@@ -53,16 +53,10 @@ def run_jobs(jobs: Sequence[Job], where: Placement, report: Report, say: Say) ->
                     waiting.append(left)
 
 
-def _checkpoints(job: Job) -> list[Path]:
-    ids = {run.id for run in job.runs}
-    files = sorted((job.out / checkpoint.FOLDER).glob("[!.]*"))
-    return [path for path in files if path.name[: checkpoint.ID_LENGTH] in ids]
-
-
 def _send(client: distributed.Client, job: Job) -> Any:
     for run in job.runs:
         ledger.failure_path(job.out, run.id).unlink(missing_ok=True)
-    saved = {path.name: path.read_bytes() for path in _checkpoints(job)}
+    saved = {path.name: path.read_bytes() for path in checkpoint.files_of(job.runs, job.out)}
     trip = replace(job, stop_after=job.checkpoint_every or TRIP_SECONDS)
     # Two commands that ask for the same trip get one task, since Dask knows tasks by their keys.
     state = [content[: checkpoint.DIGEST_BYTES].hex() for content in saved.values()]
@@ -85,11 +79,11 @@ def _receive(future: Any, job: Job, report: Report) -> Job:
             with replacing(job.out / checkpoint.FOLDER / Path(name).name) as file:
                 file.write(content)
         events = back.events
-        for path in _checkpoints(job):
+        for path in checkpoint.files_of(job.runs, job.out):
             if path.name not in back.checkpoints:
                 path.unlink(missing_ok=True)
     except Exception as error:
-        failure = Outcome("failed", f"failed on Dask: {type(error).__name__}: {error}")
+        failure = Outcome("failed", f"failed on Dask: {type(error).__name__}: {error}", True)
         events = [(run_id, failure) for run_id in runs]
     finally:
         future.release()
@@ -131,4 +125,8 @@ class _Trip:
                 raise distributed.Reschedule  # another command may have asked for it since
             paths = {run.id: run.path(job.out) for run in job.runs}
             results = {run_id: path.read_bytes() for run_id, path in paths.items() if path.exists()}
-            return _Return(events, results, {p.name: p.read_bytes() for p in _checkpoints(job)})
+            return _Return(
+                events,
+                results,
+                {p.name: p.read_bytes() for p in checkpoint.files_of(job.runs, job.out)},
+            )

@@ -1,7 +1,6 @@
 """Job arrays through submitit. Each job stores its own results, so it needs no command to wait."""
 
 import getpass
-import os
 import re
 import shlex
 import shutil
@@ -15,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .. import ledger, stopping
+from .. import checkpoint, ledger, stopping
 from ..errors import UsageError
 from ..execution import Event, Job, Outcome, Progress, Report
 from . import Placement, Say, local
@@ -24,7 +23,6 @@ FOLDER = ".slurm"
 NAME = "crlbench"
 ARRAY_SIZE = 1000  # Slurm's usual limit
 WARNING_SECONDS = 120  # before the time limit, for the checkpoint
-MAX_REQUEUES = 1000
 KILL_SECONDS = 900  # how long after SIGTERM Slurm may take to kill a job
 LONGEST_POLL = 30
 
@@ -49,6 +47,7 @@ def parameters(where: Placement, gpu: bool) -> dict[str, Any]:
         "signal_delay_s": WARNING_SECONDS,
         "stderr_to_stdout": True,
         "wckey": None,
+        "setup": [f"export {name}=1" for name in local.THREAD_VARIABLES],
         "additional_parameters": {"requeue": True}
         | {key.replace("-", "_"): value or True for key, value in other.items()},
     }
@@ -143,7 +142,7 @@ def _wait(jobs: Sequence[Job], slurm_jobs: dict[str, str], report: Report) -> No
                 outcome = Outcome("failed", failure.read_text("utf-8").removeprefix(f"{run}: "))
             elif run_id in ended:  # since the last poll, so a shared disk has had time to catch up
                 log = log_path(out, slurm_jobs[run_id])
-                outcome = Outcome("failed", f"failed: its Slurm job ended first. See {log}")
+                outcome = Outcome("failed", f"failed: its Slurm job ended first. See {log}", True)
             else:
                 continue
             del left[run_id]
@@ -175,20 +174,32 @@ class _Task:
         # submitit's own handlers would requeue at once, in the middle of a step.
         with stopping.on_signals(signal.SIGTERM, signal.SIGUSR2):
             saved = threading.Event()
-            threading.Thread(target=_requeue_when_warned, args=(saved,), daemon=True).start()
+            threading.Thread(
+                target=_requeue_when_warned, args=(self.job, saved), daemon=True
+            ).start()
             local.run_jobs([self.job], 1, log)
             if unfinished:
                 saved.set()
                 time.sleep(KILL_SECONDS)  # a job that ended by itself would count as complete
 
 
-def _requeue_when_warned(saved: threading.Event) -> None:
+def _requeue_when_warned(job: Job, saved: threading.Event) -> None:
     """After SIGTERM alone, a cancellation or a pre-emption, it is for Slurm to decide."""
     import submitit
 
+    before, started = _saved(job), time.monotonic()
     while signal.SIGUSR2 not in stopping.received:
         time.sleep(local.POLL_SECONDS)
+    brief = time.monotonic() - started < WARNING_SECONDS
     saved.wait(WARNING_SECONDS - 30)  # a long end_task must not cost the job its place
-    if int(os.environ.get("SLURM_RESTART_COUNT", 0)) < MAX_REQUEUES:
+    if not brief and _saved(job) == before:
+        print("Not requeueing, since nothing could be saved. Give a longer --time.", flush=True)
+    else:
         print("Requeueing", flush=True)
         subprocess.run(["scontrol", "requeue", submitit.JobEnvironment().job_id], check=True)
+
+
+def _saved(job: Job) -> object:
+    """Differs once the job has saved or stored anything."""
+    files = [*checkpoint.files_of(job.runs, job.out), *(run.path(job.out) for run in job.runs)]
+    return [(path, path.stat().st_mtime_ns) for path in files if path.exists()]
