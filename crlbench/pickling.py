@@ -1,5 +1,6 @@
 """Pickling a life without the objects that its next process will supply."""
 
+import inspect
 import pickle
 import sys
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import gymnasium as gym
 
 from .user_code import is_installed
 
-HOOKS = {"__getstate__", "__reduce__", "__reduce_ex__"}
+HOOKS = ("__getstate__", "__reduce__", "__reduce_ex__")
 
 
 class OnlyBetweenTasksError(Exception):
@@ -44,14 +45,14 @@ class Pickler(cloudpickle.Pickler):
 def _chooses_what_to_pickle(kind: type) -> bool:
     if issubclass(kind, gym.Env | gym.vector.VectorEnv):  # its suite has vouched for it
         return False
-    return any(HOOKS & vars(owner).keys() and _is_hers(owner) for owner in kind.__mro__)
+    hooks = (inspect.getattr_static(kind, name, None) for name in HOOKS)
+    return any(inspect.isfunction(hook) and _is_hers(hook.__module__) for hook in hooks)
 
 
-def _is_hers(owner: type) -> bool:
-    package = owner.__module__.partition(".")[0]
-    if package == "crlbench" or package in sys.stdlib_module_names:
+def _is_hers(module: str) -> bool:
+    if module.partition(".")[0] in ("crlbench", *sys.stdlib_module_names):
         return False
-    file = getattr(sys.modules.get(package), "__file__", None)
+    file = getattr(sys.modules.get(module), "__file__", None)  # a notebook has none
     return not (file and is_installed(Path(file)))
 
 

@@ -1,7 +1,6 @@
 """Real processes, really killed."""
 
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -9,7 +8,6 @@ import time
 import tracemalloc
 from pathlib import Path
 
-import cloudpickle
 import numpy as np
 import pytest
 from clusters import wait_until
@@ -17,6 +15,7 @@ from toys import Averager, Levers, assert_same_tables, write_suite
 
 import crlbench
 from crlbench.catalogue import agents_for
+from crlbench.checkpoint import Checkpoint
 from crlbench.errors import Stopped
 from crlbench.execution import Job, execute
 from crlbench.loop import Life
@@ -106,9 +105,12 @@ def test_every_suite_resumes_exactly_inside_a_task(suite):
 
     def steps_of(reload):
         life, seen = Life([Run(entry, 0, 1)], entry.code.load()), []
+        checkpoint = Checkpoint(life.runs, Path("results"))
         while not life.finished:
             life.advance(100, steps=30 * stride)
-            life = pickle.loads(cloudpickle.dumps(life)) if reload else life
+            if reload:
+                checkpoint.save(life, life.between_tasks)
+                life = checkpoint.load(pytest.fail)
             seen += [] if life.envs is None else [life.envs.observations.tobytes()]
         return seen, life.recorders[0].tables
 

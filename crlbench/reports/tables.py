@@ -86,7 +86,8 @@ def tables(board: Board) -> list[Table]:
     for title, metrics in (
         {"Raw scores at the end of life": board.raw_metrics} | board.measures
     ).items():
-        raw = list(_scores(board, metrics, interval=False).items())
+        rates = board.suite.score == "success" and metrics == board.raw_metrics
+        raw = list(_scores(board, metrics, 2 if rates else None, interval=False).items())
         for start in range(0, len(raw), SCORES_ACROSS):
             part = dict(raw[start : start + SCORES_ACROSS])
             found.append(_table(title + (", continued" if start else ""), agent | part))
