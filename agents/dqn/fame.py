@@ -24,7 +24,7 @@ class FastAndMeta(DQN):
     needs = "boundaries"
     presets: Presets = {
         "minatar/*": {"kept_pairs": 12_000, "meta_updates": 2000},
-        "minatar/smoke": {"meta_updates": 10},
+        "*/smoke": {"meta_updates": 10},
         # 200 epochs of ⌊12,000 / 64⌋ batches for each task so far.
         "minatar/paper": {"meta_updates": 37_400, "meta_decay": "epochs"},
     }

@@ -10,16 +10,16 @@ import numpy as np
 
 from crlbench import Array, Spec
 
-from ..probe import FAST, FRESH
+from ..probe import FRESH
 from ..settings import Count, Presets
 from .fame import FastAndMeta
 
 
 class FameGuided(FastAndMeta):
     presets: Presets = {
-        "minatar/*": {"guide_steps": 25_000},
+        "minatar/*": {"guide_steps": 15_000},
         "minatar/smoke": {"guide_steps": 100},
-        "minatar/paper": {"guide_steps": 250_000},
+        "minatar/paper": {"guide_steps": 150_000},
     }
 
     def __init__(
@@ -27,18 +27,17 @@ class FameGuided(FastAndMeta):
         spec: Spec,
         *,
         guide_steps: Count = 1000,  # the meta learner's share of the actions falls to 0 over these
-        keep_fast: bool = True,  # go on with the fast learner if it wins the probe
         **settings: Any,
     ) -> None:
         super().__init__(spec, **settings)
-        self.guide_steps, self.keep_fast = guide_steps, keep_fast
+        self.guide_steps = guide_steps
         self.guided, self.guided_until = ~self.every_run, 0
 
     def warm_up(self, choices: Array) -> None:
-        kept = (choices == FAST) & self.keep_fast
-        self.guided = (choices != FRESH) & ~kept
+        """If the old fast learner won, the meta learner has just absorbed it, and guides too."""
+        self.guided = choices != FRESH
         self.guided_until = self.steps + self.guide_steps
-        self.restart(self.candidates[FRESH].weights(), ~kept)
+        self.restart(self.candidates[FRESH].weights(), self.every_run)
         self.explore(~self.guided)
 
     def greedy_actions(self, states: Array) -> Array:
