@@ -64,6 +64,15 @@ td_sf_reset = _predicting(
     "successor features, from scratch at each task", ("pt.successor:TDSFReset", "successor")
 )
 
+# PTQ with the MinHash memory, and its baselines
+_PQN: dict[str, Any] = {"gpu": True, "parallel": True}
+ptq_minhash = _forms("a permanent network and a MinHash memory", "pqn:PTQ", **_PQN)
+ptq_network = _forms("PTQ with a network as its transient part", "pqn:PTQNetwork", **_PQN)
+minhash_only = _forms("PTQ's transient memory alone", "pqn:MinHashOnly", parallel=True)
+pqn = _forms("Q-learning on rollouts, with no replay", "pqn:PQN", **_PQN)
+pqn_ewc = _forms("PQN with elastic weight consolidation", "pqn:EWC", **_PQN)
+nec = _forms("episodic control, keyed by a network", "pqn:NEC", **_PQN)
+
 # The Preferential TD family. On CartPole, two of them are actor-critics.
 _PTD, _TD_LAMBDA = "Preferential TD", "TD(λ), with λ = 1 − preference"
 ptd = _predicting(_PTD, "ptd:PTD") + _forms(_PTD, ("ptd:PTDActorCritic", "cartpole"))
