@@ -1,0 +1,7 @@
+"""Agents that learn from short rollouts, with no replay, target network or task signal."""
+
+from .nec import NEC
+from .pqn import EWC, PQN
+from .ptq import PTQ, MinHashOnly, PTQNetwork
+
+__all__ = ["EWC", "NEC", "PQN", "PTQ", "MinHashOnly", "PTQNetwork"]

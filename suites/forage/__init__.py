@@ -1,0 +1,1 @@
+"""A foraging world whose rewards swap: a stand-in for JellyBeanWorld (arXiv 2002.06306)."""

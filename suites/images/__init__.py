@@ -1,0 +1,1 @@
+"""The five-state image task of Anand and Precup (arXiv 2611.07327)."""
