@@ -112,12 +112,19 @@ def _oldest(times: Array, clock: int) -> int:
 @njit(cache=True)
 def _start(values: Array, slot: int, filled: int) -> None:
     """Set a slot to the mean of the others among the first `filled`, or to zero."""
-    for action in range(values.shape[1]):
-        total = 0.0
-        for other in range(filled):
-            if other != slot:
-                total += values[other, action]
-        values[slot, action] = total / max(filled - 1, 1)
+    values[slot] = 0
+    if filled > 1:
+        share = np.float32(1 / (filled - 1))
+        _blend(values[slot], values[:filled], slot, np.float32(0), share)
+
+
+@njit(cache=True)
+def _blend(out: Array, values: Array, own: int, mine: Any, others: Any) -> None:
+    """Add up a bin's slots into `out`, by their weights."""
+    for slot in range(len(values)):
+        weight = mine if slot == own else others
+        for action in range(len(out)):
+            out[action] += weight * values[slot, action]
 
 
 @checked
@@ -128,10 +135,8 @@ def _get(values: Array, tags: Array, filled: Array, keys: Array, own_weight: flo
             bin_, own = key[1 + table], _find(tags, filled, table, key)
             if own >= 0:
                 mine, others = _weights(own_weight, filled[table, bin_])
-                for slot in range(filled[table, bin_]):
-                    weight = np.float32(mine if slot == own else others)
-                    for action in range(values.shape[3]):
-                        out[n, action] += weight * values[table, bin_, slot, action]
+                slots = values[table, bin_, : filled[table, bin_]]
+                _blend(out[n], slots, own, np.float32(mine), np.float32(others))
     return out
 
 

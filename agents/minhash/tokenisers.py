@@ -74,7 +74,7 @@ class Image:
         return self.first + np.rint(grey * (self.levels - 1)).astype(int)
 
 
-# Craftax-Classic's symbolic observation: a map, then 12 counts, 4 vitals, 4 directions, light, sleep.
+# Craftax-Classic's observation: a map, then 12 counts, 4 vitals, 4 directions, light, sleep.
 ROWS, COLUMNS, CHANNELS = 7, 9, 21
 COUNTS = ROWS * COLUMNS * CHANNELS
 FACING, LIGHT, ASLEEP = COUNTS + 16, COUNTS + 20, COUNTS + 21

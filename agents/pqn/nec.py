@@ -68,7 +68,7 @@ class NEC(PQN):
     has_head = False
     presets: Presets = {
         "images*/*": {"learning_rate": 1e-5},
-        **dict.fromkeys(PUBLISHED_CRAFTAX, {"entries": 65_536, "step_size": 0.1, "threshold": 0.9}),
+        PUBLISHED_CRAFTAX: {"entries": 65_536, "step_size": 0.1, "threshold": 0.9},
     }
 
     def __init__(

@@ -10,7 +10,7 @@ from crlbench import Array, Spec, Step
 
 from ..settings import Fraction, NonNegative, Presets
 from .network import NORM_EPSILON, Trace, chosen
-from .rollouts import PUBLISHED_CRAFTAX, WithNetwork
+from .rollouts import WithNetwork
 
 
 class PQN(WithNetwork):
@@ -56,7 +56,7 @@ class PQN(WithNetwork):
 class EWC(PQN):
     """Adds (c/2) Σ F(θ − θ*)². Being told of no boundary, it keeps F and θ* as moving averages."""
 
-    presets: Presets = dict.fromkeys(PUBLISHED_CRAFTAX, {"penalty": 3.0})
+    presets: Presets = {"craftax/*": {"penalty": 3.0}}
 
     def __init__(
         self,

@@ -157,7 +157,7 @@ class PTQNetwork(Consolidating):
     rates = "transient_rate or learning_rate"
     presets: Presets = {
         "images*/*": {"transient_rate": 3e-3, "decay": 1.0},
-        **dict.fromkeys(PUBLISHED_CRAFTAX, {"transient_rate": 1e-4, "decay": 0.99}),
+        PUBLISHED_CRAFTAX: {"transient_rate": 1e-4, "decay": 0.99},
     }
 
     def __init__(self, spec: Spec, *, transient_rate: Positive = 1e-3, **settings: Any) -> None:

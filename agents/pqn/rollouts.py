@@ -13,7 +13,7 @@ from ..networks.graphs import Graphed
 from ..settings import Count, CountOrZero, Fraction, Positive, Presets
 from .network import Design, QNetwork
 
-PUBLISHED_CRAFTAX = ("craftax/paper", "craftax/online")
+PUBLISHED_CRAFTAX = "craftax/[po]*"  # its budgets paper and online
 
 
 class RolloutAgent:
@@ -25,10 +25,8 @@ class RolloutAgent:
     presets: Presets = {
         "images*/*": {"epsilon": 0.2, "anneal_steps": 0},
         "minatar/*": {"anneal_steps": 10_000},
-        **dict.fromkeys(
-            PUBLISHED_CRAFTAX,
-            {"first_epsilon": 0.1, "epsilon": 0.005, "anneal_steps": 100_000_000},
-        ),
+        "craftax/quick": {"period": 8, "discount": 0.8, "epsilon": 0.25, "anneal_steps": 30_000},
+        PUBLISHED_CRAFTAX: {"first_epsilon": 0.1, "epsilon": 0.005, "anneal_steps": 100_000_000},
     }
 
     def __init__(
@@ -93,12 +91,15 @@ class WithNetwork(RolloutAgent):
     has_head = True
     presets: Presets = {
         "images*/paper": {"units": 1024},
-        "craftax/quick": {"units": 256, "minibatches": 32},
-        **dict.fromkeys(
-            PUBLISHED_CRAFTAX,
-            {"layers": 4, "units": 1024, "renormalise": True, "optimiser": "radam"}
-            | {"learning_rate": 1e-4, "rate_steps": 500_000_000},
-        ),
+        "craftax/quick": {"learning_rate": 3e-4, "minibatches": 8},
+        PUBLISHED_CRAFTAX: {
+            "layers": 4,
+            "units": 1024,
+            "renormalise": True,
+            "optimiser": "radam",
+            "learning_rate": 1e-4,
+            "rate_steps": 500_000_000,
+        },
     }
 
     def __init__(
