@@ -54,7 +54,9 @@ def test_lava_is_a_death_even_at_the_step_limit():
 
 def test_random_play_is_scored_as_the_package_defines_it():
     envs, rng = Environments(SUITE, ["classic"] * ROWS, [1] * ROWS), np.random.default_rng(0)
-    steps, episodes = zip(*(envs.step(rng.integers(17, size=ROWS)) for _ in range(500)), strict=True)
+    steps, episodes = zip(
+        *(envs.step(rng.integers(17, size=ROWS)) for _ in range(500)), strict=True
+    )
     episodes = [episode for ended in episodes for episode in ended]
     # 1 for each achievement, and 0.1 for each of the 9 points of health that a death has lost.
     unlocked = [sum(episode.measures.values()) for episode in episodes]

@@ -65,7 +65,7 @@ def test_by_default_a_state_shows_an_even_digit_and_the_table_says_so():
         image = env.step(0)[0]
         assert label[np.rint(image[..., 0] / 255 * 16).tobytes()] == 2 * env.state
     assert [len(images) for images in env.pools] == [178, 177, 181, 181, 174]
-    assert pools.fingerprint(env.pools) == "DIGITS"  # or the suite needs a new version
+    assert pools.fingerprint(env.pools) == "5f716758b53433a5"  # or the suite needs a new version
     assert "digits" in crlbench.leaderboard("images").render()
 
 

@@ -168,7 +168,9 @@ def test_ptq_is_the_papers_loop():
         s, a, after = step.observations[0], step.actions[0], step.next_observations[0]
         permanent = model(states).detach().numpy()
         q = permanent + table
-        table[s, a] += 0.4 * (step.rewards[0] + 0.9 * ~step.terminated[0] * q[after].max() - q[s, a])
+        table[s, a] += 0.4 * (
+            step.rewards[0] + 0.9 * ~step.terminated[0] * q[after].max() - q[s, a]
+        )
         records.append((s, a))
         if len(records) == 6:
             at, records = tuple(np.transpose(records)), []
@@ -192,7 +194,9 @@ def test_rewards_reach_the_network_only_through_the_memory_and_only_every_k_step
 
 
 def test_the_transient_network_descends_the_td_error_of_the_sum_and_decays():
-    agent = PTQNetwork(spec(num_envs=8), **ONE_BATCH | {"period": 3}, transient_rate=0.01, decay=0.5)
+    agent = PTQNetwork(
+        spec(num_envs=8), **ONE_BATCH | {"period": 3}, transient_rate=0.01, decay=0.5
+    )
     permanent, transient = twin(agent.network).requires_grad_(False), twin(agent.transient.network)
     adam = torch.optim.Adam(transient.parameters(), 0.01)
     for step in random_steps(agent, 3):

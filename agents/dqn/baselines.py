@@ -36,6 +36,7 @@ class LargeBuffer(DQN):
     presets: Presets = {
         "*": {"replay_size": 150_000},
         "minatar/paper": {"replay_size": 500_000, "learning_rate": 1e-4},
+        "forage/paper": {"replay_size": 250_000},
     }
 
     def __init__(self, spec: Spec, *, reinitialise: bool = False, **settings: Any) -> None:

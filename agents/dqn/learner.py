@@ -43,6 +43,20 @@ class DQN:
             "target_every": 1000,
             "anneal_steps": 0,
         },
+        "forage/*": {
+            "learning_rate": 1e-2,
+            "replay_size": 8000,
+            "update_every": 4,
+            "filters": 16,
+            "units": 32,
+        },
+        "forage/paper": {
+            "learning_rate": 1e-4,
+            "update_every": 1,
+            "anneal_steps": 0,
+            "filters": 32,
+            "units": 512,
+        },
     }
 
     def __init__(

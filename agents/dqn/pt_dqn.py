@@ -21,6 +21,13 @@ class PTDQN(DQN):
         "minatar/*": {"filters": 16, "units": 128},
         "minatar/smoke": {"period": 128},
         "minatar/paper": {"learning_rate": 1e-4, "permanent_rate": 1e-8, "period": 50_000},
+        "forage/*": {"permanent_rate": 1e-3, "period": 10_000},
+        "forage/paper": {
+            "learning_rate": 1e-3,
+            "permanent_rate": 1e-7,
+            "filters": 16,
+            "units": 256,
+        },
     }
 
     def __init__(

@@ -67,7 +67,8 @@ class Dictionary:
 class NEC(PQN):
     has_head = False
     presets: Presets = {
-        "images*/*": {"learning_rate": 1e-5},
+        "images*/paper": {"learning_rate": 1e-5},
+        "craftax/quick": {"entries": 2048, "step_size": 0.1, "threshold": 0.9},
         PUBLISHED_CRAFTAX: {"entries": 65_536, "step_size": 0.1, "threshold": 0.9},
     }
 

@@ -143,6 +143,7 @@ class PTQ(Consolidating, WithMemory):
     """A permanent network, and the MinHash memory."""
 
     rates = "step_size or learning_rate"
+    presets: Presets = {"images*/quick": {"learning_rate": 3e-3}}
 
 
 class MinHashOnly(WithMemory):
@@ -156,7 +157,9 @@ class PTQNetwork(Consolidating):
 
     rates = "transient_rate or learning_rate"
     presets: Presets = {
-        "images*/*": {"transient_rate": 3e-3, "decay": 1.0},
+        "*": {"decay": 1.0},  # the memory's 0.95, on every weight, would leave it nothing
+        "images*/*": {"transient_rate": 3e-3},
+        "craftax/quick": {"transient_rate": 3e-4},
         PUBLISHED_CRAFTAX: {"transient_rate": 1e-4, "decay": 0.99},
     }
 

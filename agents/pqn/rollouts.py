@@ -90,6 +90,7 @@ class WithNetwork(RolloutAgent):
 
     has_head = True
     presets: Presets = {
+        "minatar/*": {"minibatches": 2},
         "images*/paper": {"units": 1024},
         "craftax/quick": {"learning_rate": 3e-4, "minibatches": 8},
         PUBLISHED_CRAFTAX: {
