@@ -100,11 +100,11 @@ class NEC(PQN):
     def act(self, observations: Array) -> Array:
         features = self.network.infer(observations)
         found = [part.cpu().numpy() for part in self.dictionary.look_up(features)]
-        self.acted_on = features, *found
+        self.acted_on = features, found
         return self.explore(found[0])
 
     def record(self, step: Step) -> tuple[Array, ...]:
-        features, values, cosines, nearest = self.acted_on
+        features, (values, cosines, nearest) = self.acted_on
         best_next = self.action_values(step.next_observations).max(1)
         targets = step.rewards + self.discounts(step) * best_next
         known = cosines[:, 0] > self.threshold

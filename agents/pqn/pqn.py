@@ -31,18 +31,11 @@ class PQN(WithNetwork):
         self.fit(*columns)
 
     def add_gradient(self, *minibatch: Tensor) -> None:
-        self.loss(*minibatch).backward()
+        self.loss(minibatch).backward()
 
-    def loss(
-        self,
-        states: Tensor,
-        actions: Tensor,
-        rewards: Tensor,
-        discounts: Tensor,
-        next_states: Tensor,
-        trace: Trace | None = None,
-    ) -> Tensor:
+    def loss(self, minibatch: tuple[Tensor, ...], trace: Trace | None = None) -> Tensor:
         """L = ½ mean (Q(s, a) − y)², where y = r + γ max Q(s′, ·), from the same weights."""
+        states, actions, rewards, discounts, next_states = minibatch
         both = self.network.normalise(torch.cat([states, next_states]), training=True)
         before, after = both.chunk(2)
         with torch.no_grad():
@@ -72,9 +65,9 @@ class EWC(PQN):
         self.fisher = torch.zeros_like(self.anchor)  # F
         self.squares = torch.zeros_like(self.anchor)  # Σ of (a sample's gradient)², this rollout
 
-    def add_gradient(self, *minibatch: Any) -> None:
+    def add_gradient(self, *minibatch: Tensor) -> None:
         weights, trace = self.network.weights, Trace()
-        self.loss(*minibatch, trace).backward()  # type: ignore[call-arg]
+        self.loss(minibatch, trace).backward()
         self.add_squares(trace)
         weights.gradient.addcmul_(self.fisher, weights.flat - self.anchor, value=self.penalty)
 

@@ -129,7 +129,7 @@ class WithNetwork(RolloutAgent):
         self.parameter_count += self.network.weights.count
         self.descend = Graphed(self._descend, spec.device)
 
-    def add_gradient(self, *minibatch: Any) -> None:
+    def add_gradient(self, *minibatch: Tensor) -> None:
         """Give the network the gradient of the loss on these tensors."""
         raise NotImplementedError
 

@@ -63,7 +63,8 @@ class Craftax(VectorEnv[Array, Array, Array]):
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         observations, rewards, dead, lengths = self.worlds.step(np.asarray(actions))
         truncated = ~dead & (lengths >= self.max_steps)
-        ended, info = dead | truncated, {}
+        ended = dead | truncated
+        info: dict[str, Any] = {}
         if ended.any():
             last = np.full(self.num_envs, None)
             unlocked = dict(zip(ACHIEVEMENTS, self.worlds.achievements().T & ended, strict=True))
@@ -72,7 +73,7 @@ class Craftax(VectorEnv[Array, Array, Array]):
             info |= {"final_info": unlocked, "_final_info": ended}
             for row, key in zip(np.flatnonzero(ended), self._keys(ended.sum()), strict=True):
                 last[row] = observations[row].copy()
-                observations[row] = self.worlds.restart(row, key)
+                observations[row] = self.worlds.restart(int(row), key)
         return observations, rewards, dead, truncated, info
 
     def _keys(self, count: int) -> Array:

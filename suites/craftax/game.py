@@ -15,10 +15,10 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # it would take
 
 import jax  # noqa: E402
 
-if _ours_alone and not jax.config.jax_platforms:
+if _ours_alone and not os.environ.get("JAX_PLATFORMS"):
     jax.config.update("jax_platforms", "cpu")
     os.environ.setdefault("PJRT_NPROC", "1")  # a run has one thread
-if not jax.config.jax_compilation_cache_dir:
+if _ours_alone and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
     jax.config.update("jax_compilation_cache_dir", str(_cache / "crlbench" / "jax"))
 

@@ -47,7 +47,7 @@ def read_npz(path: Path) -> list[Array]:
         raise UsageError(f"{path} needs a label for each of {len(images)} images: {labels.shape}.")
     if labels.dtype.kind == "f" and not (labels == np.floor(labels)).all():
         raise UsageError(f"The labels in {path} must be whole numbers or text.")
-    check_size(*images.shape[1:3], path)
+    check_size(images.shape[1], images.shape[2], path)
     pools = by_label(images, labels, path)
     if images.dtype.kind not in "biuf":
         raise UsageError(f"The images in {path} must be numbers, not {images.dtype}.")

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from crlbench import Array, UsageError
 
@@ -73,7 +73,7 @@ def _read_image(path: Path) -> Array:
             if image.mode in ("I", "F"):
                 raise ValueError("its 32-bit values have no set range; save it with 8 bits")
             return on_white(np.asarray(image.convert("RGBA")))
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise UsageError(f"Cannot read {_quoted(path)}: it is not an image.") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise UsageError(f"Cannot read {_quoted(path)}: {error}") from None
