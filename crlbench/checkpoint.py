@@ -6,10 +6,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from . import __version__
 from .files import digest, replacing, write_text
+from .pickling import OnlyBetweenTasksError, Pickler, Unpickler
 from .run import Run
 
 FOLDER = ".checkpoints"
@@ -29,11 +28,10 @@ class Checkpoint:
 
     def __init__(self, runs: Sequence[Run], out: Path) -> None:
         self.folder, self.ids = out / FOLDER, [run.id for run in runs]
+        self.given = [runs[0].entry.suite, *runs]
+        self.loads_inside = True  # as far as is known
         self.stem = f"{self.ids[0]}-{digest(self.ids, runs[0].entry.public.device, __version__)}"
         self.boundary, self.inside = (self.folder / f"{self.stem}.{x}" for x in ("task", "step"))
-
-    def files(self) -> list[Path]:
-        return sorted(self.folder.glob(f"{self.stem}.*"))
 
     def save(self, state: Any, between_tasks: bool) -> None:
         try:
@@ -44,18 +42,22 @@ class Checkpoint:
             with replacing(self.boundary if between_tasks else self.inside) as file:
                 file.seek(DIGEST_BYTES)
                 hashing = _Hashing(file.write)
-                cloudpickle.dump(state, hashing)  # streamed, so large arrays are not copied
+                Pickler(hashing, self.given, between_tasks).dump(
+                    state
+                )  # streamed, so large arrays are not copied
                 file.seek(0)
                 file.write(hashing.hash.digest())
             if between_tasks:
                 self.inside.unlink(missing_ok=True)
         except OSError as error:
             raise CannotResumeError(f"its checkpoint cannot be written ({error})") from error
+        except OnlyBetweenTasksError as error:
+            raise CannotResumeError(error) from error
         except Exception as error:
             raise CannotResumeError(f"it cannot be pickled ({error})") from error
 
     def load(self, complain: Callable[[str], None]) -> Any:
-        """The latest state that is whole, or None."""
+        """The latest state that is whole and loads, or None."""
         for path in (path for path in (self.inside, self.boundary) if path.exists()):
             with path.open("rb") as file:
                 if file.read(DIGEST_BYTES) != hashlib.file_digest(file, "sha256").digest():
@@ -63,9 +65,10 @@ class Checkpoint:
                     continue
                 file.seek(DIGEST_BYTES)
                 try:
-                    return pickle.load(file)
+                    return Unpickler(file, self.given).load()
                 except Exception as error:
                     complain(f"its checkpoint does not load ({error!r})")
+                    self.loads_inside = False
         return None
 
     def remove(self) -> None:
@@ -81,6 +84,12 @@ class _Hashing:
         data = pickle.PickleBuffer(data).raw()
         self.hash.update(data)
         return self.pass_on(data)
+
+
+def files_of(runs: Sequence[Run], out: Path) -> list[Path]:
+    """The whole files that are saved for these runs, alone or as cohorts."""
+    ids = {run.id for run in runs}
+    return [path for path in sorted((out / FOLDER).glob("*")) if path.name[:ID_LENGTH] in ids]
 
 
 def saved_cohorts(out: Path) -> Iterator[list[str]]:

@@ -1,7 +1,6 @@
 """A real Dask scheduler with two workers, and a real Slurm, both on loopback."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -98,13 +97,39 @@ def test_a_failure_on_dask_comes_back_with_its_traceback(dask, cli, capsys):
     assert cli("status").count("KeyError: 'her bug'") == 2
 
 
+SCRIPT = """
+import pathlib, sys
+import crlbench, her_helpers, hers
+from crlbench.executors import dask
+
+class Mine(hers.Hers):
+    def diagnostics(self):
+        return {"edited": hasattr(her_helpers, "EDITED")}
+
+def edit_and_send(*arguments, send=dask._send):
+    with open("her_helpers.py", "a") as file:
+        file.write("\\nEDITED = True")
+    return send(*arguments)
+
+dask._send = edit_and_send
+crlbench.evaluate(Mine, "lakes.toml", executor="dask", address=sys.argv[1])
+"""
+
+
+def test_a_class_in_her_script_goes_with_its_modules_as_they_were(dask):
+    write_project()
+    Path("script.py").write_text(SCRIPT)
+    subprocess.run([sys.executable, "script.py", dask[0]], check=True)
+    assert set(crlbench.load_results("results").diagnostics["value"]) == {0}
+
+
 def test_slurm_runs_an_array_that_survives_pre_emption_and_logging_out(program):
     for name in ("slurmctld", "slurmd", "munged", "unshare", "ip"):
         program(name)
-    if os.geteuid():
-        pytest.skip("a Slurm of its own needs root")
     # In namespaces of its own, it has only a loopback, and every daemon ends with it.
     alone = ["unshare", "--net", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]
+    if subprocess.run([*alone, "true"]).returncode:
+        pytest.skip("a Slurm of its own needs root, and namespaces")
     script = Path(__file__).with_name("clusters.py")
     done = subprocess.run([*alone, sys.executable, script], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -7,13 +7,14 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .. import ledger, stopping
+from .. import checkpoint, ledger, stopping
 from ..errors import UsageError
 from ..execution import Event, Job, Outcome, Progress, Report
 from . import Placement, Say, local
@@ -22,7 +23,6 @@ FOLDER = ".slurm"
 NAME = "crlbench"
 ARRAY_SIZE = 1000  # Slurm's usual limit
 WARNING_SECONDS = 120  # before the time limit, for the checkpoint
-MAX_TIMEOUTS = 1000
 KILL_SECONDS = 900  # how long after SIGTERM Slurm may take to kill a job
 LONGEST_POLL = 30
 
@@ -47,6 +47,7 @@ def parameters(where: Placement, gpu: bool) -> dict[str, Any]:
         "signal_delay_s": WARNING_SECONDS,
         "stderr_to_stdout": True,
         "wckey": None,
+        "setup": [f"export {name}=1" for name in local.THREAD_VARIABLES],
         "additional_parameters": {"requeue": True}
         | {key.replace("-", "_"): value or True for key, value in other.items()},
     }
@@ -110,7 +111,7 @@ def _submit(jobs: Sequence[Job], options: dict[str, Any]) -> dict[str, str]:
     out, runs = jobs[0].out, [run for job in jobs for run in job.runs]
     for run in runs:
         ledger.failure_path(out, run.id).unlink(missing_ok=True)
-    executor = submitit.SlurmExecutor(out / FOLDER, max_num_timeout=MAX_TIMEOUTS)
+    executor = submitit.SlurmExecutor(out / FOLDER)
     executor.update_parameters(**options)
     try:
         submitted = executor.submit_array([_Task(job) for job in jobs])
@@ -141,7 +142,7 @@ def _wait(jobs: Sequence[Job], slurm_jobs: dict[str, str], report: Report) -> No
                 outcome = Outcome("failed", failure.read_text("utf-8").removeprefix(f"{run}: "))
             elif run_id in ended:  # since the last poll, so a shared disk has had time to catch up
                 log = log_path(out, slurm_jobs[run_id])
-                outcome = Outcome("failed", f"failed: its Slurm job ended first. See {log}")
+                outcome = Outcome("failed", f"failed: its Slurm job ended first. See {log}", True)
             else:
                 continue
             del left[run_id]
@@ -170,19 +171,35 @@ class _Task:
             if not isinstance(event, Progress):
                 print(f"{runs[run_id]}: {event.text or getattr(event, 'kind', '')}", flush=True)
 
-        # submitit would requeue from inside its handler, in the middle of a step.
-        requeue: Any = signal.getsignal(signal.SIGUSR2)
+        # submitit's own handlers would requeue at once, in the middle of a step.
         with stopping.on_signals(signal.SIGTERM, signal.SIGUSR2):
+            saved = threading.Event()
+            threading.Thread(
+                target=_requeue_when_warned, args=(self.job, saved), daemon=True
+            ).start()
             local.run_jobs([self.job], 1, log)
-            # SIGTERM alone is a cancellation, or a pre-emption after which Slurm requeues the job.
-            deadline = time.monotonic() + KILL_SECONDS
-            while unfinished and time.monotonic() < deadline:
-                if signal.SIGUSR2 in stopping.received:
-                    requeue(signal.SIGUSR2, None)
-                time.sleep(local.POLL_SECONDS)
+            if unfinished:
+                saved.set()
+                time.sleep(KILL_SECONDS)  # a job that ended by itself would count as complete
 
-    def checkpoint(self) -> Any:
-        """submitit's name for what to call after a requeue. The state is in our own checkpoint."""
-        from submitit.helpers import DelayedSubmission
 
-        return DelayedSubmission(self)
+def _requeue_when_warned(job: Job, saved: threading.Event) -> None:
+    """After SIGTERM alone, a cancellation or a pre-emption, it is for Slurm to decide."""
+    import submitit
+
+    before, started = _saved(job), time.monotonic()
+    while signal.SIGUSR2 not in stopping.received:
+        time.sleep(local.POLL_SECONDS)
+    brief = time.monotonic() - started < WARNING_SECONDS
+    saved.wait(WARNING_SECONDS - 30)  # a long end_task must not cost the job its place
+    if not brief and _saved(job) == before:
+        print("Not requeueing, since nothing could be saved. Give a longer --time.", flush=True)
+    else:
+        print("Requeueing", flush=True)
+        subprocess.run(["scontrol", "requeue", submitit.JobEnvironment().job_id], check=True)
+
+
+def _saved(job: Job) -> object:
+    """Differs once the job has saved or stored anything."""
+    files = [*checkpoint.files_of(job.runs, job.out), *(run.path(job.out) for run in job.runs)]
+    return [(path, path.stat().st_mtime_ns) for path in files if path.exists()]
