@@ -30,6 +30,16 @@ packnet = _forms("freezes a share of the weights for each task", "dqn:PackNet", 
 pt_dqn = _forms("permanent and transient Q-networks", "dqn:PTDQN", gpu=True)
 fame = _forms("fast and meta learners", "dqn:Fame", gpu=True)
 
+# The same methods on PPO, where a suite has several environments at once
+_PPO: dict[str, Any] = {"gpu": True, "parallel": True}
+reset += _forms(reset[0].summary, "ppo:Reset", **_PPO)
+finetune += _forms(finetune[0].summary, "ppo:Finetune", **_PPO)
+multihead += _forms(multihead[0].summary, "ppo:MultiHead", **_PPO)
+packnet += _forms(packnet[0].summary, "ppo:PackNet", **_PPO)
+fame += _forms(fame[0].summary, "ppo:Fame", **_PPO)
+prognet = _forms("a new column for each task, fed by the old ones", "ppo:ProgNet", **_PPO)
+always_up = _forms("holds UP", ("always_up:AlwaysUp", "atari-freeway"), parallel=True)
+
 # The Permanent/Transient family
 _IMAGE, _ROOM = "grid-prediction-image", "minigrid-room"
 pt_td = _predicting(
