@@ -40,6 +40,16 @@ fame += _forms(fame[0].summary, "ppo:Fame", **_PPO)
 prognet = _forms("a new column for each task, fed by the old ones", "ppo:ProgNet", **_PPO)
 always_up = _forms("holds UP", ("always_up:AlwaysUp", "atari-freeway"), parallel=True)
 
+# The same methods on SAC, where actions are continuous
+_SAC: dict[str, Any] = {"gpu": True, "actions": "continuous"}
+reset += _forms(reset[0].summary, "sac:Reset", **_SAC)
+finetune += _forms(finetune[0].summary, "sac:Finetune", **_SAC)
+packnet += _forms(packnet[0].summary, "sac:PackNet", **_SAC)
+fame += _forms(fame[0].summary, "sac:FameKL", **_SAC)
+average = _forms("averages the critic targets of all tasks' agents", "sac:Average", **_SAC)
+fame_kl = _forms("FAME, integrating by likelihood", "sac:FameKL", **_SAC)
+fame_wd = _forms("FAME, integrating by Wasserstein distance", "sac:FameWD", **_SAC)
+
 # The Permanent/Transient family
 _IMAGE, _ROOM = "grid-prediction-image", "minigrid-room"
 pt_td = _predicting(
