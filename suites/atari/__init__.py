@@ -1,0 +1,1 @@
+"""Atari games as sequences of modes, on the Arcade Learning Environment."""
