@@ -122,6 +122,7 @@ class Fame(PPO):
     # 4. Integrate: L = mean over tasks of E[−log π_meta(a|s)], on the kept pairs.
 
     def end_task(self) -> None:
+        self.integrated = True
         if not self.recent:  # the task ended during the probe
             return
         self.store.add([np.concatenate(column)[None] for column in self.recent.in_order()])
@@ -138,7 +139,6 @@ class Fame(PPO):
                 f"The meta learner diverged; lower meta_rate={self.meta_rate}."
             )
         self.updates += total
-        self.integrated = True
 
     def _meta_update(self, rate: Tensor, inputs: Tensor, actions: Tensor) -> Tensor:
         loss = functional.cross_entropy(self.network(inputs, [self.meta.views])[0], actions)

@@ -58,7 +58,7 @@ class PPO:
         },
         "atari-*/quick": {
             "learning_rate": 1e-3,
-            "rollout_length": 32,
+            "rollout_length": 64,
             "clip": 0.2,
             "value_clip": None,
             "filters": 16,

@@ -83,9 +83,10 @@ class ActorCritic:
             ) * 1.0
         if inputs.ndim < 4:
             return inputs
-        planes = inputs if self.encoding.channels_first else inputs.permute(0, 3, 1, 2)
         # Convolutions are twice as fast on the CPU with channels last in memory.
-        planes = planes.to(torch.float32, memory_format=torch.channels_last)
+        if self.encoding.channels_first:
+            inputs = torch.stack(inputs.unbind(1), -1)
+        planes = inputs.float().permute(0, 3, 1, 2)
         return planes.mul_(1 / 255) if self.encoding.kind == "pixels" else planes
 
     def _features(self, scaled: Tensor, tower: list[Layer], columns: Sequence[Weights]) -> Tensor:
