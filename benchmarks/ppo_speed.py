@@ -132,7 +132,9 @@ def memory(cartpole: Path, device: str) -> None:
         life.advance(0)
 
     def peak(stage: str) -> None:
-        print(f"{stage:32} {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB")
+        print(
+            f"{stage:32} {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB"
+        )
 
     peak(f"learning, with {len(agent.store):,} pairs")
     checkpoint = Checkpoint(life.runs[0], cartpole.parent)

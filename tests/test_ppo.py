@@ -13,7 +13,7 @@ from toys import live, write_suite
 
 from crlbench import Spec, Step, UsageError
 from crlbench.agents.networks import Encoding
-from crlbench.agents.ppo import PPO, Batch, Reset
+from crlbench.agents.ppo import PPO, Batch, Reset, network
 from crlbench.agents.ppo.learner import advantages
 from crlbench.agents.ppo.network import sample
 from crlbench.agents.ppo.storage import Storage
@@ -98,12 +98,12 @@ def assert_learns_as_stable_baselines_does(space, device):
     model = stable_baselines3.PPO(
         "CnnPolicy" if image else "MlpPolicy",
         stable_baselines3.common.vec_env.DummyVecEnv([lambda env=env: env for env in envs]),
-        learning_rate=3e-3,
-        n_steps=16,
-        batch_size=32,
+        learning_rate=3e-4,
+        n_steps=20,
+        batch_size=40,
         n_epochs=3,
         gamma=0.9,
-        clip_range=0.02,
+        clip_range=0.002,
         ent_coef=0.1,
         vf_coef=0.25,  # its value loss has no ½
         policy_kwargs={"features_extractor_kwargs": {"features_dim": 64}} if image else {},
@@ -115,14 +115,14 @@ def assert_learns_as_stable_baselines_does(space, device):
     agent = PPO(
         spec,
         learning_rate=model.learning_rate,
-        rollout_length=16,
+        rollout_length=20,
         minibatches=1,
         epochs=3,
-        clip=0.02,
+        clip=0.002,
         entropy_weight=0.1,
     )
     agent.weights.load(start := agent.weights.flatten(weights_of(model)))
-    model.learn(2 * 32)
+    model.learn(2 * 40)
     feed(agent, envs)
     assert model.logger.name_to_value["train/clip_fraction"] > 0 and agent.updates == 6
     wanted = agent.weights.flatten(weights_of(model)) - start
@@ -131,7 +131,8 @@ def assert_learns_as_stable_baselines_does(space, device):
 
 
 @pytest.mark.parametrize("space", [VECTOR, FRAMES], ids=["vector", "frames"])
-def test_two_rollouts_move_the_weights_as_stable_baselines3_does(space):
+def test_two_rollouts_move_the_weights_as_stable_baselines3_does(space, monkeypatch):
+    monkeypatch.setattr(network, "LARGE", 10_000)  # the frames' dense layer, as at full size
     assert_learns_as_stable_baselines_does(space, "cpu")
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor
 from torch.nn import functional
 
@@ -17,6 +18,8 @@ from ..networks.flat import orthogonal
 
 Weights = Mapping[str, Tensor]
 HEADS = ("logits.weight", "logits.bias", "value.weight", "value.bias")
+PIECE = 32  # large images convolved at once on the CPU, so that their activations stay in cache
+LARGE = 2**20  # weights in a dense layer, from which oneDNN is quicker than the usual MKL
 
 
 class Layer(NamedTuple):
@@ -65,41 +68,48 @@ class ActorCritic:
         return logits | _initial(rng, "value", (1, self.units), 1.0)
 
     def prepare(self, observations: Array) -> Array:
-        """Images stay as they are, and as small, until they are on the device."""
-        return observations if len(self.encoding.shape) == 3 else self.encoding(observations)
+        """Arrays stay as they are, and as small, until they are on the device."""
+        plain = isinstance(self.encoding.space, spaces.Box | spaces.MultiBinary)
+        return observations if plain else self.encoding(observations)
 
     def __call__(self, inputs: Tensor, columns: Sequence[Weights]) -> tuple[Tensor, Tensor]:
         """The logits and values of the last column. Only ProgNet has more than one."""
-        scaled = self._scaled(inputs)
-        features = [self._features(scaled, tower, columns) for tower in self.towers]
+        large = inputs.is_cpu and self.convolutional and inputs[0].numel() > 4096
+        pieces = [self._scaled(x) for x in (inputs.split(PIECE) if large else [inputs])]
+        features = []
+        for *early, last in self.towers:
+            hidden = _joined([self._hidden(piece, early, columns) for piece in pieces], 0)
+            top = _apply(last, columns[-1], hidden)
+            features.append(self._activate(top) if self.activates_last else top)
         logits_weight, logits_bias, value_weight, value_bias = (columns[-1][x] for x in HEADS)
         logits = functional.linear(features[0], logits_weight, logits_bias)
         return logits, functional.linear(features[-1], value_weight, value_bias)[:, 0]
 
     def _scaled(self, inputs: Tensor) -> Tensor:
-        if self.encoding.kind == "index":
-            return (
-                inputs[:, None] == torch.arange(*self.encoding.shape, device=inputs.device)
-            ) * 1.0
-        if inputs.ndim < 4:
-            return inputs
-        # Convolutions are twice as fast on the CPU with channels last in memory.
-        if self.encoding.channels_first:
+        encoding = self.encoding
+        if encoding.kind == "index":
+            return (inputs[:, None] == torch.arange(encoding.shape[0], device=inputs.device)) * 1.0
+        if encoding.channels_first:  # convolutions are twice as fast with channels last in memory
             inputs = torch.stack(inputs.unbind(1), -1)
-        planes = inputs.float().permute(0, 3, 1, 2)
-        return planes.mul_(1 / 255) if self.encoding.kind == "pixels" else planes
+        scaled = inputs.float().mul_(1 / 255) if encoding.kind == "pixels" else inputs.float()
+        return scaled.permute(0, 3, 1, 2) if self.convolutional else scaled.reshape(len(scaled), -1)
 
-    def _features(self, scaled: Tensor, tower: list[Layer], columns: Sequence[Weights]) -> Tensor:
+    def _hidden(self, scaled: Tensor, layers: list[Layer], columns: Sequence[Weights]) -> Tensor:
         """h_l^k = f(W_l^k·h_{l−1}^k + Σ_{j<k} U_l^{kj}·h_{l−1}^j), with U and W as one matrix."""
-        activate = torch.relu_ if self.convolutional else torch.tanh_
-        hidden = [activate(_apply(tower[0], weights, [scaled])) for weights in columns]
-        for layer in tower[1:-1]:
+        hidden = [self._activate(_apply(layers[0], weights, scaled)) for weights in columns]
+        for layer in layers[1:]:
             hidden = [
-                activate(_apply(layer, weights, hidden[: k + 1]))
+                self._activate(_apply(layer, weights, _joined(hidden[: k + 1], 1)))
                 for k, weights in enumerate(columns)
             ]
-        last = _apply(tower[-1], columns[-1], hidden)
-        return activate(last) if self.activates_last else last
+        return _joined(hidden, 1)
+
+    def _activate(self, x: Tensor) -> Tensor:
+        return x.relu_() if self.convolutional else x.tanh_()
+
+
+def _joined(parts: list[Tensor], axis: int) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, axis)
 
 
 def _initial(
@@ -109,13 +119,14 @@ def _initial(
     return {f"{name}.weight": orthogonal(rng, shape, gain), f"{name}.bias": biases}
 
 
-def _apply(layer: Layer, weights: Weights, parts: list[Tensor]) -> Tensor:
+def _apply(layer: Layer, weights: Weights, inputs: Tensor) -> Tensor:
     weight, bias = weights[f"{layer.name}.weight"], weights[f"{layer.name}.bias"]
-    inputs = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
     if weight.ndim == 4:
         return functional.conv2d(inputs, weight.permute(0, 3, 1, 2), bias, layer.stride)
     if inputs.ndim == 4:
         inputs = inputs.permute(0, 2, 3, 1).flatten(1)
+    if weight.numel() >= LARGE and inputs.is_cpu and torch.backends.mkldnn.is_available():
+        return functional.linear(inputs.to_mkldnn(), weight, bias).to_dense()
     return functional.linear(inputs, weight, bias)
 
 
