@@ -9,14 +9,17 @@ Both have one thread, float32, the same environments and the same networks.
 """
 
 import argparse
+import gc
 import resource
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import crlbench
+from crlbench.agents.probe import META
 from crlbench.checkpoint import Checkpoint
 from crlbench.environments import make_env
 from crlbench.execution import one_thread
@@ -108,39 +111,36 @@ def learning(cartpole: Path, device: str, seeds: int = 8) -> None:
 
 
 def memory(cartpole: Path, device: str) -> None:
-    """Nine tasks' pairs are made-up frames. The last task's pairs too, but it really integrates."""
-    life = life_of("fame", crlbench.load_suite("atari-spaceinvaders"), 1, device, epochs=1)
-    agent, rng = life.agent, np.random.default_rng(0)
-    while life.steps < agent.rollout_steps:
-        life.advance(0)
-    agent.meta_passes, agent.meta_batch_size = 1, 64
-    update, agent.meta_update = agent.meta_update, lambda *batch: None
-    for task in range(10):
-        for step in range(agent.recent.capacity):
-            if step % 50 == 0:  # a new game, with a stack of its own
-                stack = rng.integers(256, size=(8, 1, 84, 84), dtype=np.uint8).repeat(4, 1)
-            frames = np.frombuffer(rng.bytes(8 * 84 * 84), np.uint8).reshape(8, 1, 84, 84)
-            stack = np.concatenate([stack[:, 1:], frames], 1)
-            agent.recent.add(agent.storage.keep(stack), np.zeros(8, int))
-        if task < 9:
-            agent.store.add([np.concatenate(column)[None] for column in agent.recent.in_order()])
-    agent.end_task()
-    agent.meta_update = update
-    agent.begin_task(None)
-    agent.warm_up(2)
-    while life.steps < 2 * agent.rollout_steps:
-        life.advance(0)
+    """Fill the buffer with made-up frames, then learn from a real rollout while cloning."""
 
     def peak(stage: str) -> None:
-        print(
-            f"{stage:32} {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB"
-        )
+        used = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024  # as Linux counts it
+        print(f"{stage:32} {used / 1e9:.2f} GB")
 
+    life = life_of("fame", crlbench.load_suite("atari-spaceinvaders"), 1, device, epochs=1)
+    agent, rng = life.agent, np.random.default_rng(0)
+    life.advance(0)
+    agent.meta_passes = 0
+    for _ in range(10):
+        for step in range(agent.recent.capacity):
+            frames = np.frombuffer(rng.bytes(8 * 84 * 84), np.uint8).reshape(8, 1, 84, 84)
+            if step % 100 == 0:  # a new game
+                stack = frames.repeat(4, 1)
+            stack = np.concatenate([stack[:, 1:], frames], 1)
+            agent.recent.add(agent.storage.keep(stack), np.zeros(8, int))
+        agent.end_task()
+    agent.begin_task(None)
+    agent.warm_up(META)
+    while not agent.updates:
+        life.advance(0)
     peak(f"learning, with {len(agent.store):,} pairs")
     checkpoint = Checkpoint(life.runs[0], cartpole.parent)
     checkpoint.save(life)
-    peak("and checkpointed")
-    print(f"{'the checkpoint':32} {checkpoint.path.stat().st_size / 1e9:.2f} GB")
+    peak("while saving a checkpoint")
+    del life, agent
+    gc.collect()
+    checkpoint.load()
+    peak("while loading it")
 
 
 if __name__ == "__main__":
@@ -149,8 +149,7 @@ if __name__ == "__main__":
     parser.add_argument("measure", choices=measures, nargs="?", default="speed")
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
-    import torch  # noqa: F401  before one_thread, which limits it
-
+    torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder, one_thread():
         (path := Path(folder) / "cartpole.toml").write_text(CARTPOLE)
         measures[options.measure](path, options.device)

@@ -110,7 +110,9 @@ class PPO:
         self.update = Graphed(self._update, spec.device)
         self.steps = self.updates = 0
         self.parameter_count = self.weights.count
-        self.restart_schedule(None)
+        self.rollout: list[tuple[Array, ...]] = []
+        self.schedule_start = 0
+        self.schedule_steps: int | None = None
 
     # Acting
 
@@ -209,7 +211,7 @@ class PPO:
 
     def restart_schedule(self, steps: int | None) -> None:
         """Drop any unfinished rollout, and anneal the rate afresh over this many steps."""
-        self.rollout: list[tuple[Array, ...]] = []
+        self.rollout = []
         self.schedule_start, self.schedule_steps = self.steps, steps
 
     def new_weights(self) -> Array:

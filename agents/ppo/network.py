@@ -56,7 +56,7 @@ class ActorCritic:
 
     def initial(self, rng: np.random.Generator, columns: int = 1) -> dict[str, Array]:
         """Orthogonal weights and zero biases. Later layers read `columns` columns, side by side."""
-        weights = {}
+        weights: dict[str, Array] = {}
         for tower in self.towers:
             for depth, (name, (*outer, inputs), _) in enumerate(tower):
                 shape = (*outer, inputs * (columns if depth else 1))
