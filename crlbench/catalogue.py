@@ -3,6 +3,8 @@
 import hashlib
 import importlib
 import inspect
+import pickle
+import sys
 import traceback
 import weakref
 from dataclasses import dataclass
@@ -28,6 +30,7 @@ class Form:
     actions: Literal["discrete", "continuous", "any"] = "discrete"
     suites: tuple[str, ...] = ()  # only these, if any are given
     gpu: bool = False  # it can use one, when asked to
+    cohorts: bool = False  # its runs can live in lockstep, inside one agent
     parallel: bool = False  # it can learn from several environments at once
 
     def fits(self, suite: Suite, actions: str | None) -> bool:
@@ -40,6 +43,18 @@ class Form:
 
 
 @dataclass(frozen=True)
+class Pickled:
+    """A class that is not loaded until the folders of the modules that it names lead the path."""
+
+    content: bytes
+    roots: tuple[str, ...]
+
+    def load(self) -> type:
+        sys.path[:0] = [root for root in self.roots if root not in sys.path[: len(self.roots)]]
+        return pickle.loads(self.content)
+
+
+@dataclass(frozen=True)
 class AgentCode:
     """An agent's class, in a form that another process can load."""
 
@@ -47,7 +62,7 @@ class AgentCode:
     given: str  # what to type after --agent
     class_name: str
     version: str  # of a reference agent, or the hash of a user's code
-    origin: Form | Source | type
+    origin: Form | Source | Pickled | type
     source_hash: str = ""
     uses_torch: bool = False
 
@@ -62,7 +77,7 @@ class AgentCode:
             return EntryPoint("", self.origin.target, "").load()
         if isinstance(self.origin, Source):
             return getattr(self.origin.load(self.source_hash), self.class_name)
-        return self.origin
+        return self.origin.load() if isinstance(self.origin, Pickled) else self.origin
 
 
 def list_agents() -> dict[str, list[Form]]:
@@ -117,10 +132,10 @@ def find_agent(agent: str | type, suite: Suite, actions: str | None) -> AgentCod
             reason = f"its action space must be {' or '.join(kinds)}"
         raise misfit(agent, reason, suite, actions)
     cls = EntryPoint("", form.target, "").load()
-    return AgentCode(agent, agent, cls.__name__, f"v{_versions(cls)}", form)
+    return AgentCode(agent, agent, cls.__name__, f"v{versions_of(cls)}", form)
 
 
-def _versions(cls: type) -> str:
+def versions_of(cls: type) -> str:
     """The `version` of each class in the line of descent, so that a base's change counts."""
     return ".".join(str(vars(c)["version"]) for c in cls.__mro__[::-1] if "version" in vars(c))
 
@@ -143,7 +158,7 @@ def _of_source(name: str, given: str, source: Source, class_name: str) -> AgentC
     if class_name not in classes:
         raise unknown(f"class in {source.path.name}:", class_name, classes)
     cls = classes[class_name]
-    version = digest(code_hash, _versions(cls))
+    version = digest(code_hash, versions_of(cls))
     origin = source if code_hash else cls
     return AgentCode(name, given, class_name, version, origin, code_hash, "torch" in packages)
 
@@ -162,5 +177,5 @@ def _of_class(cls: type) -> AgentCode:
             raise UsageError(f"{file} changed after it was imported. Reload it, or restart Python.")
     else:  # made in a notebook or a function, where only the class itself shows its code
         code_hash, packages = hashlib.sha256(cloudpickle.dumps(cls)).hexdigest(), {"torch"}
-    version = digest(code_hash, _versions(cls))
+    version = digest(code_hash, versions_of(cls))
     return AgentCode(cls.__name__, given, cls.__qualname__, version, cls, "", "torch" in packages)

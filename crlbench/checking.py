@@ -7,6 +7,7 @@ changed that should make no difference.
 import contextlib
 import dataclasses
 import inspect
+import io
 import pickle
 import sys
 import textwrap
@@ -17,12 +18,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from .distances import Outputs
 from .execution import one_thread
 from .loop import Life
+from .pickling import OnlyBetweenTasksError, Pickler, Unpickler
 from .planning import make_entry
 from .protocol import Array, Step
 from .randomness import isolated
@@ -190,10 +191,11 @@ class _Trial:
         with isolated(self.run.stream("globals")):
             life = Life([self.run], build)
             deadline = time.monotonic() + seconds
+            stretch = life.budget.steps_per_task * 3 // 5  # so that it also pauses inside tasks
             while not life.finished and time.monotonic() < deadline:
-                life.advance(0.1)
-                if reload and life.between_tasks and not life.finished:
-                    life = pickle.loads(cloudpickle.dumps(life))
+                life.advance(1e9 if reload else 0.1, steps=stretch)
+                if reload and not life.finished:
+                    life = _reloaded(life)
         return life
 
     def _ask(self, agent: Any, observations: Array) -> list[Any]:
@@ -286,6 +288,17 @@ class _Trial:
                 "Keep all of its state in __getstate__. Arrays that are views of one another "
                 "come back as separate copies, so make such views again in __setstate__.",
             )
+
+
+def _reloaded(life: Life) -> Life:
+    """With the environments as they are, since it is the agent that is on trial."""
+    file, given = io.BytesIO(), [life.envs]
+    try:
+        Pickler(file, given, life.between_tasks).dump(life)
+    except OnlyBetweenTasksError:
+        return life
+    file.seek(0)
+    return Unpickler(file, given).load()
 
 
 def _plain(answers: list[Any]) -> list[Any]:

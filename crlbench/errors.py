@@ -1,4 +1,4 @@
-"""The two ways in which a command fails."""
+"""The ways in which a command fails."""
 
 import difflib
 from collections.abc import Iterable
@@ -15,9 +15,18 @@ class UsageError(Exception):
 class RunError(Exception):
     """A run failed, and the command exits 1. `results` holds the runs that did finish."""
 
-    def __init__(self, message: str, results: "Results | None" = None) -> None:
+    def __init__(
+        self, message: str, results: "Results | None" = None, blameless: bool = False
+    ) -> None:
         super().__init__(message)
-        self.results = results
+        self.results, self.blameless = results, blameless  # a cluster or a disk failed some run
+
+
+class Stopped(SystemExit):
+    """SIGTERM came, and the runs are saved. The program ends as that signal would have ended it."""
+
+    def __init__(self) -> None:
+        super().__init__(143)
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> UsageError:
