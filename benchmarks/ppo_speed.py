@@ -134,12 +134,12 @@ def memory(cartpole: Path, device: str) -> None:
     while not agent.updates:
         life.advance(0)
     peak(f"learning, with {len(agent.store):,} pairs")
-    checkpoint = Checkpoint(life.runs[0], cartpole.parent)
-    checkpoint.save(life)
+    checkpoint = Checkpoint(life.runs, cartpole.parent)
+    checkpoint.save(life, between_tasks=False)
     peak("while saving a checkpoint")
     del life, agent
     gc.collect()
-    checkpoint.load()
+    assert checkpoint.load(print)
     peak("while loading it")
 
 
