@@ -32,6 +32,16 @@ pt_dqn = _forms("permanent and transient Q-networks", "dqn:PTDQN", **_DQN)
 fame = _forms("fast and meta learners", "dqn:Fame", **_DQN)
 fame_guided = _forms("FAME, whose meta learner acts on a revisit", "dqn:FameGuided", **_DQN)
 
+# The same methods on PPO, where a suite has several environments at once
+_PPO: dict[str, Any] = {"gpu": True, "parallel": True}
+reset += _forms(reset[0].summary, "ppo:Reset", **_PPO)
+finetune += _forms(finetune[0].summary, "ppo:Finetune", **_PPO)
+multihead += _forms(multihead[0].summary, "ppo:MultiHead", **_PPO)
+packnet += _forms(packnet[0].summary, "ppo:PackNet", **_PPO)
+fame += _forms(fame[0].summary, "ppo:Fame", **_PPO)
+prognet = _forms("a new column for each task, fed by the old ones", "ppo:ProgNet", **_PPO)
+always_up = _forms("holds UP", ("always_up:AlwaysUp", "atari-freeway"), parallel=True)
+
 # The same methods on SAC, where actions are continuous
 _SAC: dict[str, Any] = {"gpu": True, "actions": "continuous"}
 reset += _forms(reset[0].summary, "sac:Reset", **_SAC)
