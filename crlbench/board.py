@@ -4,7 +4,7 @@ import json
 import shlex
 import typing
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
@@ -42,6 +42,7 @@ class Row:
     pool: Results  # holds its raw tables, among those of other entries
     card: Card | None = None
     rank: int | None = None
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # of bounded scores
     _estimates: dict[tuple[str, str], Estimate | None] = field(default_factory=dict)
 
     def fact(self, column: str) -> Any:
@@ -59,7 +60,8 @@ class Row:
             values = self.values(key)
             # Only a task's raw score may be absent from some runs: those that never saw the task.
             whole = len(values) == len(self.scores) or (len(values) and key.startswith(BY_TASK))
-            self._estimates[key, statistic] = estimate(values, statistic) if whole else None
+            found = estimate(values, statistic) if whole else None
+            self._estimates[key, statistic] = found and found.within(*self.ranges.get(key, ()))
         return self._estimates[key, statistic]
 
     def results(self) -> Results:
@@ -189,7 +191,7 @@ def _add(
     if pairs is not None:
         wanted = pl.DataFrame(list(pairs), {"sequence": int, "seed": int}, orient="row")
         runs = runs.join(wanted, on=wanted.columns, how="semi")
-    outdated = 0
+    outdated, ranges = 0, metrics.ranges(suite)
     for (suite_hash, length), group in runs.sort("run_id").group_by("suite_hash", "task_length"):
         official = suite_hash == suite.fingerprint(budget)
         made_on = suite if official else suite.with_steps(budget, length)
@@ -210,7 +212,7 @@ def _add(
                 status, entry = "complete", entry.filter("on_grid")  # no seeds picked or added
             card = read_card(Path(entry["file"][0])) if published else None
             label = card.name if card else entry["agent"][0]
-            board.rows.append(Row(label, entry, status, published, pool, card))
+            board.rows.append(Row(label, entry, status, published, pool, card, ranges=ranges))
     if outdated:
         whose = "published" if published else "of your"
         board.notes.append(

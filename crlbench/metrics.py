@@ -77,6 +77,16 @@ def further_metrics(suite: Suite) -> list[Metric]:
     return [*FURTHER[suite.kind], *[AUC_GAIN] * by_success]
 
 
+def ranges(suite: Suite) -> dict[str, tuple[float, float]]:
+    """The scores that cannot leave a range, where the suite's is a success rate."""
+    if suite.score != "success":
+        return {}
+    rates = ["average_performance", "retention", "jumpstart", *map(final_key, suite.tasks)]
+    rates += [metric.key for metric in MAIN["lifetime"]]
+    differences = ["forgetting", "raw_forgetting", "consolidation_loss", "auc_gain"]
+    return dict.fromkeys(rates, (0.0, 1.0)) | dict.fromkeys(differences, (-1.0, 1.0))
+
+
 def measure_metrics(suite: Suite, tasks: list[str]) -> dict[str, list[Metric]]:
     """The scores made from a suite's further columns, under the title of their table."""
     groups = {}

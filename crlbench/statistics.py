@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -24,6 +24,12 @@ class Estimate:
     error: float | None = None
     low: float | None = None
     high: float | None = None
+
+    def within(self, least: float = -math.inf, most: float = math.inf) -> "Estimate":
+        """With its interval cut to the values that are possible, which costs no coverage."""
+        if self.low is None or self.high is None:
+            return self
+        return replace(self, low=max(self.low, least), high=min(self.high, most))
 
 
 def estimate(values: ArrayLike, statistic: Statistic = "mean") -> Estimate:

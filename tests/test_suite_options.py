@@ -1,5 +1,6 @@
 """Parallel environments, in-place switches, success, achievements and data."""
 
+import itertools
 import math
 import pickle
 from pathlib import Path
@@ -128,6 +129,19 @@ def test_with_success_performance_and_forgetting_add_up_to_the_end_of_task_succe
     crlbench.evaluate(Last, path := write_suite(**rules))
     (row,) = crlbench.leaderboard(path).rows
     assert (row.mean("average_performance"), row.mean("forgetting")) == (0.5, 0.5)
+
+
+def test_an_interval_of_a_success_rate_stays_between_0_and_1():
+    class Lucky(Fixed):
+        made = itertools.count()
+
+        def __init__(self, spec):
+            self.lever = 1 + next(self.made) % 2
+
+    rules = {"score": "success", "tasks": tasks_of("Arcade-v0"), "sequences": [["a"]]}
+    crlbench.evaluate(Lucky, path := write_suite(seeds=[1, 2], **rules), full=True)
+    found = crlbench.leaderboard(path).rows[0].estimate("average_performance")
+    assert (found.value, found.low, found.high) == (0.5, 0, 1)
 
 
 def test_the_crafter_score_comes_from_rates_over_all_episodes():

@@ -83,10 +83,10 @@ def tables(board: Board) -> list[Table]:
     found = [_table("Ranking", facts | _scores(board, board.metrics, decimals))]
     if board.further and (further := _scores(board, board.further_metrics, decimals)):
         found.append(_table("Further scores", agent | further))
-    for title, metrics in (
-        {"Raw scores at the end of life": board.raw_metrics} | board.measures
-    ).items():
-        rates = board.suite.score == "success" and metrics == board.raw_metrics
+    success = board.suite.score == "success"
+    final = f"{'Success' if success else 'Raw scores'} at the end of life"
+    for title, metrics in ({final: board.raw_metrics} | board.measures).items():
+        rates = success and title == final
         raw = list(_scores(board, metrics, 2 if rates else None, interval=False).items())
         for start in range(0, len(raw), SCORES_ACROSS):
             part = dict(raw[start : start + SCORES_ACROSS])
