@@ -1,3 +1,4 @@
+import re
 import threading
 
 import numpy as np
@@ -19,7 +20,8 @@ def first_suite_of_each_form():
         for name, forms in crlbench.list_agents().items():
             if form := next((form for form in forms if form.fits(suite, suite.actions)), None):
                 cases.setdefault(form.target, (name, suite.name))
-    return list(cases.values())
+    # These two families are checked in their own files, on environments that are quicker to build.
+    return [case for target, case in cases.items() if not re.search(r"\.(sac|ppo):", target)]
 
 
 @pytest.mark.parametrize(("agent", "suite"), first_suite_of_each_form())

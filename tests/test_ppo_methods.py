@@ -90,6 +90,7 @@ def test_the_default_settings_learn_from_every_kind_of_observation(look):
 @pytest.mark.parametrize("name", ["reset", "finetune", "multihead", "packnet", "prognet", "fame"])
 def test_it_repeats_resumes_and_is_undisturbed_by_evaluation(name, monkeypatch):
     monkeypatch.setattr(checking, "STEPS", 96)
+    monkeypatch.setattr(checking, "OnlyBetweenTasksError", ())  # they are saved inside tasks too
     assert not crlbench.check(name, parallel_cues("planes", 96), settings=SMALL).findings
 
 

@@ -10,7 +10,7 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 from toys import live, write_suite
 
 import crlbench
-from crlbench import Spec, Step, UsageError
+from crlbench import Spec, Step, UsageError, checking
 from crlbench.agents.networks import perceptron
 from crlbench.agents.sac import SAC, Average, FameKL, FameWD, Finetune, PackNet
 from crlbench.agents.sac.actor import Gaussian
@@ -267,6 +267,15 @@ def test_they_learn_a_users_continuous_suite_and_some_keep_it(agent, keeps):
     assert scores.filter(stage="before")["score"].min() > -0.1
     assert (scores.filter(stage="after", position=1, task="a")["score"].item() > -0.1) == keeps
     assert set(results.distances["kind"]) == {"cf_kl", "cf_w2"}
+
+
+@pytest.mark.parametrize("agent", ["reset", "finetune", "average", "packnet", "fame-kl", "fame-wd"])
+def test_it_repeats_resumes_and_is_undisturbed_by_evaluation(agent, monkeypatch):
+    monkeypatch.setattr(checking, "STEPS", 60)
+    monkeypatch.setattr(checking, "OnlyBetweenTasksError", ())  # they are saved inside tasks too
+    settings = FAME | {"meta_updates": 2} if "fame" in agent else SMALL
+    report = crlbench.check(agent, aiming(), settings=settings)
+    assert not report.findings and len(report.passed) == 6
 
 
 def test_average_is_reset_on_the_first_task_only():

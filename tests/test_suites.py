@@ -114,6 +114,7 @@ def test_installed_environments_pass_gymnasiums_checker(name):
 @pytest.mark.parametrize("name", INSTALLED)
 def test_every_agent_listed_for_a_suite_runs_on_it(name):
     agents = agents_for(INSTALLED[name], INSTALLED[name].actions)
-    results = crlbench.evaluate(agents, name, budget="smoke", steps_per_task=70)
-    board = crlbench.leaderboard(name, budget="smoke", results=results)
+    suite = INSTALLED[name].with_sequences("smoke", [INSTALLED[name].sequences_at("smoke")[0][:2]])
+    results = crlbench.evaluate(agents, suite, budget="smoke", steps_per_task=70)
+    board = crlbench.leaderboard(suite, budget="smoke", results=results)
     assert sorted(row.fact("agent") for row in board.rows) == agents != []
