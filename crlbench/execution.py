@@ -97,6 +97,7 @@ def execute(job: Job, report: Report) -> None:
                 runs = [dataclasses.replace(run, entry=entry) for run in runs]
             if runs:
                 find_modules(runs[0].entry.suite)  # a checkpoint may name them
+                runs[0].entry.suite.require_same_data()
                 agent_class = runs[0].entry.code.load()
                 size = cohorts.size_that_fits(runs[0], agent_class) if len(runs) > 1 else 1
                 for cohort in cohorts.form(runs, job.out, size):

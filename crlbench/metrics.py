@@ -59,6 +59,7 @@ FURTHER = {
 RAW_FORGETTING = Metric("raw_forgetting", "Raw forgetting", -1)
 AUC_GAIN = Metric("auc_gain", "AUC gain")  # forward transfer before its division
 CRAFTER_SCORE = Metric("crafter_score", "Crafter score")
+ACHIEVEMENTS = "Achievements, in % of training episodes"
 DISTANCES = tuple(Metric(kind, kind, -1) for kind in ("cf_q", "cf_kl", "cf_tv", "cf_w2"))
 
 
@@ -94,7 +95,7 @@ def measure_metrics(suite: Suite, tasks: list[str]) -> dict[str, list[Metric]]:
         groups["Returns at the end of life"] = [Metric(f"return:{g}", g) for g in tasks]
     if suite.achievements:
         rates = [Metric(f"rate:{name}", name) for name in suite.achievements]
-        groups["Achievements, in % of training episodes"] = rates
+        groups[ACHIEVEMENTS] = rates
     return groups
 
 

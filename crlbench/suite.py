@@ -12,6 +12,7 @@ from .files import Declaration, digest, one_line, read_declaration
 from .user_code import Source
 
 MAX_STEPS = 10**10
+DATA = "(data)"  # among the hashes of a suite's modules
 RESERVED = "run_id position task bin start end episodes stage episode score length return".split()  # noqa: SIM905
 Name = Annotated[str, Field(min_length=1, max_length=100), AfterValidator(one_line)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
@@ -185,6 +186,11 @@ class Suite(Declaration):
             *sorted(self.code.items()),
         )
 
+    def require_same_data(self) -> None:
+        """A run may start long after the data was hashed, and must not carry a stale hash."""
+        if self.data and self._data_path and _digest(self, self._data_path) != self.code[DATA]:
+            raise UsageError(f"The data at {self._data_path} changed during the command.")
+
     def moved_to(self, folder: Path) -> Self:
         """A copy whose environment modules lie in this folder."""
         moved = self.model_copy()
@@ -246,6 +252,11 @@ def _with_data(suite: Suite, path: Path, source: str) -> Suite:
 
 
 def _read_data(suite: Suite, path: Path) -> str:
+    suite._data_path, suite.code[DATA] = path.resolve(), _digest(suite, path)
+    return suite.code[DATA]
+
+
+def _digest(suite: Suite, path: Path) -> str:
     assert suite.data is not None
     if not path.exists():
         raise UsageError(f"There is no data at {path}.")
@@ -253,8 +264,7 @@ def _read_data(suite: Suite, path: Path) -> str:
         check = EntryPoint("", suite.data.digest, "").load()
     except (ImportError, AttributeError) as error:
         raise UsageError(f"{suite.path}: cannot load data.digest: {error}") from None
-    suite._data_path, suite.code["(data)"] = path.resolve(), check(path)
-    return suite.code["(data)"]
+    return check(path)
 
 
 def list_suites() -> list[Suite]:

@@ -175,7 +175,10 @@ def test_data_is_part_of_a_suites_identity():
     Path("pays.txt").write_text("7")
     path = write_suite(data={"digest": "toys:digest_of", "path": "pays.txt"})
     assert set(crlbench.evaluate(Fixed, path).curves.filter(task="a")["score"]) == {4 * 7}
+    stale = crlbench.load_suite(path)
     Path("pays.txt").write_text("8")
+    with pytest.raises(crlbench.RunError):
+        crlbench.evaluate(Fixed, stale, seeds=[2])
     assert "Left out: 1 of your runs" in crlbench.leaderboard(path).render()
     with pytest.raises(UsageError, match="needs a suite that reads data"):
         crlbench.load_suite("minatar:pays.txt")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..board import Board, Row
-from ..metrics import DISTANCES, Metric
+from ..metrics import ACHIEVEMENTS, DISTANCES, Metric
 from ..statistics import Estimate
 from . import printable
 
@@ -86,8 +86,8 @@ def tables(board: Board) -> list[Table]:
     success = board.suite.score == "success"
     final = f"{'Success' if success else 'Raw scores'} at the end of life"
     for title, metrics in ({final: board.raw_metrics} | board.measures).items():
-        rates = success and title == final
-        raw = list(_scores(board, metrics, 2 if rates else None, interval=False).items())
+        places = 2 if success and title == final else 1 if title == ACHIEVEMENTS else None
+        raw = list(_scores(board, metrics, places, interval=False).items())
         for start in range(0, len(raw), SCORES_ACROSS):
             part = dict(raw[start : start + SCORES_ACROSS])
             found.append(_table(title + (", continued" if start else ""), agent | part))
