@@ -91,7 +91,7 @@ def test_a_failed_run_exits_1(cli):
 
 def test_list_shows_what_runs_where_and_an_agents_settings(cli):
     assert max(map(len, (out := cli("list")).splitlines())) <= 80
-    assert "fame, finetune" in out.split("minatar (v")[1]
+    assert "fame, fame-guided, finetune" in out.split("minatar (v")[1]
     assert "37400" in cli("list", "--agent", "fame", "--budget", "paper")
 
 

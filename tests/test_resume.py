@@ -8,10 +8,9 @@ import time
 import tracemalloc
 from pathlib import Path
 
-import numpy as np
 import pytest
 from clusters import wait_until
-from toys import Averager, Levers, assert_same_tables, write_suite
+from toys import Averager, assert_same_tables, unseeded, write_suite
 
 import crlbench
 from crlbench.catalogue import agents_for
@@ -130,10 +129,9 @@ class Terminated(Averager):
 
 
 @pytest.mark.parametrize("replays", [True, False])
-def test_sigterm_saves_the_run_where_it_is(replays, monkeypatch, capsys):
-    if not replays:  # an environment that draws from the global generator, as the agent does
-        monkeypatch.setattr(Levers, "draw", lambda self: np.random.normal())
-    path, handler = write_suite(steps=1000, noise=1.0), signal.getsignal(signal.SIGTERM)
+def test_sigterm_saves_the_run_where_it_is(replays, capsys):
+    path = write_suite(steps=1000, noise=1.0) if replays else unseeded(steps=1000)
+    handler = signal.getsignal(signal.SIGTERM)
     Path("terminate").touch()
     with pytest.raises(Stopped):
         crlbench.evaluate(Terminated, path)
@@ -192,9 +190,8 @@ def test_an_agent_that_chooses_what_to_pickle_is_saved_only_at_boundaries(capsys
     assert "behaves differently" in crlbench.check(Boastful, path).findings[0].problem
 
 
-def test_short_trips_finish_a_run_whose_environment_does_not_replay(monkeypatch):
-    monkeypatch.setattr(Levers, "draw", lambda self: np.random.normal())
-    entry = make_entry(Averager, crlbench.load_suite(path := write_suite(noise=1.0)), "quick")
+def test_short_trips_finish_a_run_whose_environment_does_not_replay():
+    entry = make_entry(Averager, crlbench.load_suite(path := unseeded()), "quick")
     run = Run(entry, 0, 1)
     for _ in range(6):  # each stops after one step, unless its checkpoint would be of no use
         execute(Job([run], Path("results"), 1e-9, stop_after=0), lambda *event: None)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from toys import Fixed, Levers, live, spy, write_suite
+from toys import Fixed, live, spy, unseeded, write_suite
 
 import crlbench
 from crlbench import UsageError
@@ -220,10 +220,9 @@ def test_environments_that_pickle_wrongly_come_back_by_replay():
     assert all(repr(copy.step(actions)) == repr(envs.step(actions)) for _ in range(6))
 
 
-def test_a_replay_that_goes_another_way_is_noticed(monkeypatch):
-    envs = Environments(crlbench.load_suite(write_suite(noise=1.0)), ["a"], [1])
+def test_a_replay_that_goes_another_way_is_noticed():
+    envs = Environments(crlbench.load_suite(unseeded()), ["a"], [1])
     envs.step(np.array([1]))
     saved = pickle.dumps(envs)
-    monkeypatch.setattr(Levers, "draw", lambda self: np.random.normal())
     with pytest.raises(ValueError, match="another history"):
         pickle.loads(saved)

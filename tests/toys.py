@@ -60,6 +60,18 @@ class Amnesiac(Levers):
         return Amnesiac, (self.pays, self.length, self.noise)
 
 
+class Unseeded(Levers):
+    """Draws from the global generator, so its seed and actions do not repeat it."""
+
+    def draw(self):
+        return np.random.normal()
+
+
+def unseeded(**changes):
+    tasks = {name: {"env": "toys:Unseeded-v0", "kwargs": {"noise": 1.0}} for name in "ab"}
+    return write_suite(tasks=tasks, **changes)
+
+
 def vector_levers(num_envs, **kwargs):
     makers = [lambda: Levers(**kwargs)] * num_envs
     return gym.vector.SyncVectorEnv(makers, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
@@ -120,6 +132,7 @@ class Aim(gym.Env):
 
 gym.register("Aim-v0", Aim)
 gym.register("Levers-v0", Levers)
+gym.register("Unseeded-v0", Unseeded)
 gym.register("Arcade-v0", Arcade)
 gym.register("Amnesiac-v0", Amnesiac)
 gym.register("VectorLevers-v0", vector_entry_point=vector_levers)
