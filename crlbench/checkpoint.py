@@ -42,9 +42,8 @@ class Checkpoint:
             with replacing(self.boundary if between_tasks else self.inside) as file:
                 file.seek(DIGEST_BYTES)
                 hashing = _Hashing(file.write)
-                Pickler(hashing, self.given, between_tasks).dump(
-                    state
-                )  # streamed, so large arrays are not copied
+                # Streamed, so that large arrays are not copied.
+                Pickler(hashing, self.given, between_tasks).dump(state)
                 file.seek(0)
                 file.write(hashing.hash.digest())
             if between_tasks:
