@@ -1,9 +1,11 @@
 import os
 import shutil
+import sys
 
 import pytest
 from hypothesis import settings
 
+from crlbench import environments
 from crlbench.cli import main
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -12,7 +14,15 @@ settings.load_profile("quick")
 
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
+    """Whatever a test imports from its folder is forgotten, so that tests can share file names."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(environments, "_imported", {})
+    before = set(sys.modules)
+    yield
+    sys.path[:] = [folder for folder in sys.path if not folder.startswith(str(tmp_path))]
+    for name in sys.modules.keys() - before:
+        if str(getattr(sys.modules[name], "__file__", "")).startswith(str(tmp_path)):
+            del sys.modules[name]
 
 
 @pytest.fixture
