@@ -189,18 +189,46 @@ def test_each_task_claims_the_largest_free_weights():
 def test_pt_dqn_moves_p_towards_the_sum_and_then_decays_t():
     agent, rng = dqn.PTDQN(SPEC, period=129, permanent_rate=0.01), np.random.default_rng(0)
     states, start = agent.encode(STATES)[None], agent.permanent.weights()
-    feed(agent, 128, rng)
+    feed(agent, 129, rng)
     np.testing.assert_array_equal(agent.permanent.weights(), start)
     total, old, transient = (
         agent.action_values(states),
         agent.permanent(states),
         agent.online.weights(),
     )
-    feed(agent, 1, rng)  # an odd step, on which T does not learn
+    assert agent.policy(None).action_values(STATES) == approx(total[0])  # before the decay
+    agent.act(STATES[:1])
     np.testing.assert_array_equal(agent.online.weights(), np.float32(0.75) * transient)
     assert np.mean((agent.permanent(states) - total) ** 2) < 0.9 * np.mean((old - total) ** 2)
     assert len(agent.replay) == 129
     assert agent.policy(None).action_values(STATES) == approx(agent.action_values(states)[0])
+
+
+def test_pt_dqn_consolidates_once_in_each_period(monkeypatch):
+    agent, when = dqn.PTDQN(SPEC, period=7), []
+    monkeypatch.setattr(agent, "consolidate", lambda: when.append(agent.steps))
+    for _ in range(2):
+        feed(agent, 14, np.random.default_rng(0))
+        agent.act(STATES[:1])
+    assert when == [7, 14, 21, 28]
+
+
+def test_the_released_pt_dqn_keeps_only_p_at_a_switch_and_is_evaluated_on_it():
+    released = {"reinitialise": True, "evaluate_on": "permanent"}
+    assert make_entry("pt-dqn", crlbench.load_suite("minatar"), "quick", released).needs == (
+        "boundaries"
+    )
+    agents = [dqn.PTDQN(SPEC, period=80, **released) for _ in range(2)]
+    for agent in agents:
+        feed(agent, 80, np.random.default_rng(0))
+    going_on, switched = agents
+    going_on.act(STATES[:1])
+    switched.begin_task(None)
+    np.testing.assert_array_equal(switched.permanent.weights(), going_on.permanent.weights())
+    assert abs(np.corrcoef(switched.online.weights(), going_on.online.weights())[0, 1]) < 0.1
+    assert len(switched.replay) == 0
+    alone = switched.permanent(switched.encode(STATES)[None])[0]
+    assert switched.policy(None).action_values(STATES) == approx(alone)
 
 
 def test_pt_dqn_learns_the_error_of_the_sum():

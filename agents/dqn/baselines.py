@@ -26,8 +26,7 @@ class Reset(Finetune):
     """Learns every task from scratch."""
 
     def begin_task(self, task: int | None) -> None:
-        super().begin_task(task)
-        self.restart(self.new_weights(), self.every_run)
+        self.start_over()
 
 
 class LargeBuffer(DQN):
@@ -48,9 +47,7 @@ class LargeBuffer(DQN):
         return "boundaries" if settings["reinitialise"] else "nothing"
 
     def begin_task(self, task: int | None) -> None:
-        self.replay.clear()
-        self.explore(self.every_run)
-        self.restart(self.new_weights(), self.every_run)
+        self.start_over()
 
 
 def new_heads(agent: DQN) -> Heads:

@@ -7,7 +7,6 @@ in an ordinary run, where it is the protocol's axis of parallel environments.
 from typing import Literal, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 
 from crlbench import Array, Policy, Spec, Step, UsageError
 
@@ -15,6 +14,7 @@ from ..losses import largest, squared_error
 from ..networks import Architecture, Encoding, Network, make_network
 from ..replay import draw_slots
 from ..settings import Count, CountOrZero, Fraction, Positive, Presets
+from ..spaces import count_actions, require_one_environment
 from .engines import engine_for
 from .policies import ValuePolicy
 
@@ -73,10 +73,8 @@ class DQN:
         filters: Count = 32,
         units: Count = 64,
     ) -> None:
-        if not isinstance(spec.action_space, spaces.Discrete):
-            raise UsageError(f"The DQN family needs discrete actions, not {spec.action_space}.")
-        if spec.num_envs != 1:
-            raise UsageError(f"The DQN family needs one environment a run, not {spec.num_envs}.")
+        self.num_actions = count_actions(spec, "The DQN family")
+        require_one_environment(spec, "The DQN family")
         if replay_size < batch_size:
             raise UsageError(f"replay_size must be at least batch_size, {batch_size}.")
         self.spec, self.learning_rate, self.batch_size = spec, learning_rate, batch_size
@@ -85,7 +83,6 @@ class DQN:
 
         self.rngs = [np.random.default_rng(seed) for seed in spec.seeds]
         self.every_run = np.ones(len(self.rngs), bool)
-        self.num_actions = int(spec.action_space.n)
         self.encode = Encoding(spec.observation_space)
         self.architecture = Architecture(self.encode, self.num_actions, filters, units)
         self.online = self.network(self.new_weights())
@@ -187,6 +184,12 @@ class DQN:
     def explore(self, runs: Array) -> None:
         """Anneal ε from 1 again in these runs, and hold it at `epsilon` in the others."""
         self.annealed_at = (self.steps + self.anneal_steps * runs).tolist()
+
+    def start_over(self) -> None:
+        """As at birth: a new network and optimiser, an empty replay, and ε from 1."""
+        self.restart(self.new_weights(), self.every_run)
+        self.replay.clear()
+        self.explore(self.every_run)
 
     # Living in a cohort
 

@@ -16,6 +16,7 @@ from .policies import ValuePolicy
 
 
 class PTDQN(DQN):
+    version = 2
     presets: Presets = {
         # Two networks of half the width.
         "minatar/*": {"filters": 16, "units": 128},
@@ -37,15 +38,24 @@ class PTDQN(DQN):
         permanent_rate: NonNegative = 1e-4,  # ᾱ; `learning_rate` is α
         period: Count = 5000,  # k
         decay: Fraction = 0.75,  # λ, applied to T's parameters
-        evaluate_on: Literal["sum", "permanent"] = "sum",  # FAME's release evaluates P alone
+        evaluate_on: Literal["sum", "permanent"] = "sum",  # FAME's release evaluates P alone,
+        reinitialise: bool = False,  # and starts T and the replay afresh at each switch
         **settings: Any,
     ) -> None:
         super().__init__(spec, **settings)
         self.permanent_rate, self.period, self.decay = permanent_rate, period, decay
-        self.evaluate_on = evaluate_on
+        self.evaluate_on, self.reinitialise = evaluate_on, reinitialise
         self.permanent = self.network(self.new_weights(), "sgd")  # self.online is T
         self.recent = Replay(period)
         self.parameter_count *= 2
+
+    @staticmethod
+    def needs_for(settings: dict[str, Any]) -> str:
+        return "boundaries" if settings["reinitialise"] else "nothing"
+
+    def begin_task(self, task: int | None) -> None:
+        self.consolidate_if_due()
+        self.start_over()
 
     def action_values(self, states: Array) -> Array:
         return self.permanent(states) + self.online(states)
@@ -58,11 +68,21 @@ class PTDQN(DQN):
         """L = mean (P(s, a) + T(s, a) − y)², of which only T learns."""
         return squared_error(self.permanent(batch.states) + values, batch.actions, targets)
 
+    def act(self, observations: Array) -> Array:
+        self.consolidate_if_due()
+        return super().act(observations)
+
     def observe(self, step: Step) -> None:
+        self.consolidate_if_due()  # in case a subclass acts in its own way
         super().observe(step)
         self.recent.add(self.encode(step.observations), step.actions)
-        if self.steps % self.period == 0:
+
+    def consolidate_if_due(self) -> None:
+        """As step k + 1 starts, and not as step k ends. Training is the same either way, but a
+        task's last step is often a k-th, and its evaluation would find T freshly decayed."""
+        if len(self.recent) == self.period:
             self.consolidate()
+            self.recent.clear()
 
     def consolidate(self) -> None:
         """One ordered pass of P towards the frozen targets P_old + T; then T decays."""
