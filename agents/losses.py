@@ -31,8 +31,10 @@ def one_hot(actions: Any, count: int) -> Array:
     return (actions[..., None] == torch.arange(count, device=actions.device)).float()
 
 
-def taken(values: Array, actions: Array) -> Array:
+def taken(values: Any, actions: Any) -> Any:
     """Q(s, a) for each sample's own action."""
+    if not isinstance(values, np.ndarray):
+        return values.gather(-1, actions[..., None])[..., 0]
     return np.take_along_axis(values, actions[..., None], -1)[..., 0]
 
 

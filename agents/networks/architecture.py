@@ -10,6 +10,8 @@ from gymnasium import spaces
 
 from crlbench import Array
 
+from ..spaces import holds_pixels
+
 ALIGNMENT = 16  # floats in a cache line
 
 
@@ -40,10 +42,7 @@ class Encoding:
             self.kind, self.shape = "index", (int(space.n),)
         elif isinstance(space, spaces.Box | spaces.MultiBinary) and len(space.shape) == 3:
             binary = space.dtype == bool or isinstance(space, spaces.MultiBinary)
-            pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8
-            self.kind = "bits" if binary else "numbers"
-            if pixels and np.max(space.high) == 255:  # type: ignore[union-attr]
-                self.kind = "pixels"
+            self.kind = "bits" if binary else "pixels" if holds_pixels(space) else "numbers"
             a, b, c = space.shape
             self.channels_first = a < min(b, c) and b == c
             self.shape = (b, c, a) if self.channels_first else (a, b, c)

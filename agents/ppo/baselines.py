@@ -19,8 +19,7 @@ class Reset(PPO):
     def begin_task(self, task: int | None) -> None:
         if self.steps:
             self.weights.load(self.new_weights())
-        self.weights.restart_optimiser()
-        self.restart_schedule(self.spec.steps_per_task)
+        self.restart()
 
 
 class Finetune(PPO):
@@ -35,8 +34,7 @@ class Finetune(PPO):
     def begin_task(self, task: int | None) -> None:
         if self.steps and self.reset_heads:
             self.weights.load(self.with_new_heads())
-        self.weights.restart_optimiser()
-        self.restart_schedule(self.spec.steps_per_task)
+        self.restart()
 
 
 def new_heads(agent: PPO) -> Heads:
@@ -58,8 +56,7 @@ class MultiHead(PPO):
 
     def begin_task(self, task: int) -> None:
         self.weights.load(self.heads.switch(self.weights.weights(), np.array([task])))
-        self.weights.restart_optimiser()
-        self.restart_schedule(self.spec.steps_per_task)
+        self.restart()
 
     def policy(self, task: int | None) -> SampledPolicy:
         assert task is not None

@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor
 
 from crlbench import Array, Spec, Step, UsageError
 
+from ..losses import taken
 from ..networks import Encoding
 from ..networks.flat import FlatWeights
 from ..networks.graphs import Graphed
 from ..settings import Count, Fraction, NonNegative, Positive, Presets
+from ..spaces import count_actions
 from .network import ActorCritic, SampledPolicy, Weights, sample
 from .storage import Storage
 
@@ -85,8 +86,7 @@ class PPO:
         filters: Count = 32,  # of the first convolution; later ones have twice as many
         units: Count = 64,
     ) -> None:
-        if not isinstance(spec.action_space, spaces.Discrete):
-            raise UsageError(f"The PPO family needs discrete actions, not {spec.action_space}.")
+        num_actions = count_actions(spec, "The PPO family")
         self.rollout_steps = rollout_length * spec.num_envs
         if self.rollout_steps < 2 * minibatches:
             raise UsageError(
@@ -102,7 +102,7 @@ class PPO:
         # Weights have their own stream, so methods live the same first task until they differ.
         self.rng, self.weights_rng = np.random.default_rng(spec.seed).spawn(2)
         encoding = Encoding(spec.observation_space)
-        self.network = ActorCritic(encoding, int(spec.action_space.n), filters, units)
+        self.network = ActorCritic(encoding, num_actions, filters, units)
         self.storage = Storage(encoding, spec.num_envs)
         self.weights = self.trainable(self.network.initial(self.weights_rng))
         self.frozen_columns: Sequence[Weights] = ()  # ProgNet's
@@ -185,7 +185,7 @@ class PPO:
 
         # L_π = −mean min(ρ·Â, clip(ρ, 1 − ε, 1 + ε)·Â), where ρ = π(a|s) / π_old(a|s).
         log_ratios = log_policy - batch.old_logits.log_softmax(-1)
-        ratio = log_ratios.gather(1, batch.actions[:, None])[:, 0].exp()
+        ratio = taken(log_ratios, batch.actions).exp()
         advantage = (batch.advantages - batch.advantages.mean()) / (batch.advantages.std() + 1e-8)
         clipped = ratio.clamp(1 - self.clip, 1 + self.clip)
         policy_loss = -torch.minimum(ratio * advantage, clipped * advantage).mean()
@@ -208,6 +208,11 @@ class PPO:
         return self.learning_rate * max(1 - before / self.schedule_steps, 0)
 
     # The moves from which methods make their boundaries
+
+    def restart(self) -> None:
+        """Go on from the present weights, with a new optimiser and a whole task's schedule."""
+        self.weights.restart_optimiser()
+        self.restart_schedule(self.spec.steps_per_task)
 
     def restart_schedule(self, steps: int | None) -> None:
         """Drop any unfinished rollout, and anneal the rate afresh over this many steps."""

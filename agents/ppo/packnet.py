@@ -37,8 +37,7 @@ class PackNet(PPO):
     def begin_task(self, task: int) -> None:
         self.packing.begin(task)
         self.prune_step = self.steps + self.prune_after
-        self.weights.restart_optimiser()
-        self.restart_schedule(self.spec.steps_per_task)
+        self.restart()
 
     def observe(self, step: Step) -> None:
         super().observe(step)

@@ -15,11 +15,11 @@ from crlbench import Array
 
 from ..networks.flat import FlatWeights
 from ..networks.optimiser import BETA_2
+from ..spaces import holds_pixels
 
 NORM_EPSILON = 1e-6
-Trace = list[
-    tuple[str, Tensor, Tensor]
-]  # each layer's name, what its weight multiplies, and output
+# For each layer: its name, what its weight multiplies, and its output.
+Trace = list[tuple[str, Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class QNetwork:
     def __init__(self, design: Design, outputs: int | None, rng: np.random.Generator) -> None:
         self.design, space = design, design.space
         self.categorical = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-        self.bytes = space.dtype == np.uint8 and np.max(getattr(space, "high", 0)) == 255
+        self.pixels = holds_pixels(space)
         width = spaces.flatdim(space)
         self.renorm = BatchRenorm(width, design.device) if design.renormalise else None
         layers = {"input": np.ones(width)} if design.renormalise else {}
@@ -61,7 +61,7 @@ class QNetwork:
     def normalise(self, flat: Tensor, training: bool = False) -> Tensor:
         # Always a copy: a product's last bits can depend on how its input is aligned.
         x = flat.to(self.design.device, torch.float32, copy=True)
-        x = x.div_(255) if self.bytes else x
+        x = x.div_(255) if self.pixels else x
         return self.renorm(x, training) if self.renorm else x
 
     def forward(self, x: Tensor, trace: Trace | None = None) -> Tensor:
@@ -100,11 +100,6 @@ class QNetwork:
 
     def descend(self, rate: Tensor) -> None:
         self.weights.descend(rate, self.design.max_norm)
-
-
-def chosen(values: Tensor, actions: Tensor) -> Tensor:
-    """Q(s, a) for each sample's own action."""
-    return values.gather(1, actions[:, None])[:, 0]
 
 
 def lecun_normal(rng: np.random.Generator, outputs: int, inputs: int) -> Array:

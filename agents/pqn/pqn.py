@@ -8,8 +8,9 @@ from torch import Tensor
 
 from crlbench import Array, Spec, Step
 
+from ..losses import taken
 from ..settings import Fraction, NonNegative, Presets
-from .network import NORM_EPSILON, Trace, chosen
+from .network import NORM_EPSILON, Trace
 from .rollouts import WithNetwork
 
 
@@ -40,7 +41,7 @@ class PQN(WithNetwork):
         before, after = both.chunk(2)
         with torch.no_grad():
             targets = rewards + discounts * self.values(after).amax(1)
-        return (chosen(self.values(before, trace), actions) - targets).square().mean() / 2
+        return (taken(self.values(before, trace), actions) - targets).square().mean() / 2
 
     def values(self, inputs: Tensor, trace: Trace | None = None) -> Tensor:
         return self.network.forward(inputs, trace)

@@ -16,7 +16,7 @@ from ..losses import taken
 from ..minhash import Craftax, Memory, Tokeniser, tokeniser_for
 from ..networks.graphs import Graphed
 from ..settings import Count, Fraction, Positive, Presets
-from .network import QNetwork, chosen
+from .network import QNetwork
 from .rollouts import PUBLISHED_CRAFTAX, RolloutAgent, WithNetwork, repeats
 
 
@@ -87,7 +87,7 @@ class Consolidating(TransientTD, WithNetwork):
         """L = ½ mean (Q_P(s, a) − y)²."""
         states, actions, targets = minibatch
         values = self.network.forward(self.network.normalise(states, training=True))
-        ((chosen(values, actions) - targets).square().mean() / 2).backward()
+        ((taken(values, actions) - targets).square().mean() / 2).backward()
 
 
 class WithMemory(TransientTD):
@@ -197,7 +197,7 @@ class TransientNetwork:
     def _descend(self, rate: Tensor, states: Tensor, actions: Tensor, errors: Tensor) -> None:
         """For L = ½ mean δ², the gradient at Q_T(s, a) is −δ / N."""
         values = self.network.forward(self.network.normalise(states, training=True))
-        chosen(values, actions).backward(-errors / len(errors))
+        taken(values, actions).backward(-errors / len(errors))
         self.network.descend(rate)
 
     def decay(self, factor: float) -> None:

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
-from gymnasium import spaces
 from torch import Tensor
 
 from crlbench import Array, Policy, Spec, Step, UsageError
 
 from ..networks.graphs import Graphed
 from ..settings import Count, CountOrZero, Fraction, Positive, Presets
+from ..spaces import count_actions
 from .network import Design, QNetwork
 
 PUBLISHED_CRAFTAX = "craftax/[po]*"  # its budgets paper and online
@@ -39,9 +39,7 @@ class RolloutAgent:
         anneal_steps: CountOrZero = 2000,  # summed over environments, like every count of steps
         discount: Fraction | None = None,  # γ, if not the suite's
     ) -> None:
-        if not isinstance(spec.action_space, spaces.Discrete):
-            raise UsageError(f"This agent needs discrete actions, not {spec.action_space}.")
-        self.spec, self.num_actions, self.period = spec, int(spec.action_space.n), period
+        self.spec, self.num_actions, self.period = spec, count_actions(spec, "This agent"), period
         self.first_epsilon, self.epsilon, self.anneal_steps = first_epsilon, epsilon, anneal_steps
         self.discount = spec.discount if discount is None else discount
         self.rng = np.random.default_rng(spec.seed)

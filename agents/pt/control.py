@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
-from crlbench import Array, Policy, Spec, UsageError
+from crlbench import Array, Policy, Spec
 
 from ..settings import Fraction, Presets
+from ..spaces import count_actions
 from .learner import Values
 from .methods import Continuing, PermanentTransient, Resetting
 
@@ -35,9 +35,7 @@ class QLearning(Continuing):
     }
 
     def __init__(self, spec: Spec, *, epsilon: Fraction = 0.1, **settings: Any) -> None:
-        if not isinstance(spec.action_space, spaces.Discrete):
-            raise UsageError(f"Q-learning needs discrete actions, not {spec.action_space}.")
-        self.epsilon, self.outputs = epsilon, int(spec.action_space.n)
+        self.epsilon, self.outputs = epsilon, count_actions(spec, "Q-learning")
         super().__init__(spec, **settings)
 
     def act(self, observations: Array) -> Array:

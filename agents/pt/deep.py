@@ -53,8 +53,7 @@ class DeepTD(Continuing):
         super().__init__(spec, learning_rate=learning_rate, **settings)
 
     def new_learner(self) -> Learner:
-        if self.permanent_features is not None or self.transient_features is not None:
-            raise UsageError("With networks P and T share a trunk, so they cannot choose features.")
+        self.refuse_chosen_features("These networks share a trunk")
         return NetworkLearner(
             self.spec, self.design, self.outputs, self.has_permanent, self.learning_rate, self.rng
         )

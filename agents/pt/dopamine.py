@@ -47,8 +47,7 @@ class Dopamine(Continuing):
         super().__init__(spec, **settings)
 
     def new_learner(self) -> Learner:
-        if self.permanent_features is not None or self.transient_features is not None:
-            raise UsageError("In this model P and T share M, so they cannot choose features.")
+        self.refuse_chosen_features("This model has one M")
         permanent = OnSuccessors(self.successors) if self.has_permanent else None
         transient = OnSuccessors(self.successors)
         return OnlineLearner(transient, permanent, self.spec.discount, self.learning_rate)

@@ -14,6 +14,7 @@ from crlbench import Array, Spec, Step, UsageError
 
 from ..replay import Replay
 from ..settings import Count, Fraction, NonNegative, Positive
+from ..spaces import require_one_environment
 from .approximators import approximator
 from .learner import Learner, Values
 from .online import OnlineLearner
@@ -40,8 +41,7 @@ class Continuing:
     transient_features: list[int] | None = None
 
     def __init__(self, spec: Spec, *, learning_rate: Positive | None = None) -> None:
-        if spec.num_envs != 1:
-            raise UsageError(f"The PT family needs one environment a run, not {spec.num_envs}.")
+        require_one_environment(spec, "The PT family")
         self.spec, self.learning_rate = spec, learning_rate
         self.rng = np.random.default_rng(spec.seed)
         self.learner = self.new_learner()
@@ -52,6 +52,10 @@ class Continuing:
         if self.has_permanent:
             permanent = approximator(space, self.outputs, self.permanent_features)
         return OnlineLearner(transient, permanent, self.spec.discount, self.learning_rate)
+
+    def refuse_chosen_features(self, reason: str) -> None:
+        if self.permanent_features is not None or self.transient_features is not None:
+            raise UsageError(f"{reason}, so P and T cannot choose features.")
 
     def observe(self, step: Step) -> None:
         self.learner.learn(step)

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from crlbench import Array, Spec, Step, UsageError
 
+from ..losses import taken
 from ..networks import Encoding
 from ..replay import Replay
 from .learner import Guard, Values
@@ -156,8 +157,8 @@ class NetworkLearner:
             parts = np.array_split(visits.flat[first], -(-len(first) // size))
             embedded = torch.cat([network.embed(observations[part]) for part in parts])
             targets = network.permanent(embedded) + network.transient(embedded)
-        for rows, taken in zip(torch.from_numpy(places).split(size), actions[visits], strict=True):
-            errors = self._taken(targets[rows] - network.permanent(embedded[rows]), taken)
+        for rows, played in zip(torch.from_numpy(places).split(size), actions[visits], strict=True):
+            errors = self._taken(targets[rows] - network.permanent(embedded[rows]), played)
             self._descend(self.permanent_optimiser, errors, "permanent_rate", rate)
 
     def decay(self, factor: float) -> None:
@@ -178,7 +179,7 @@ class NetworkLearner:
     def _taken(self, values: Tensor, actions: Array) -> Tensor:
         if self.outputs == 1:
             return values[:, 0]
-        return values.gather(1, torch.from_numpy(actions.astype(np.int64))[:, None])[:, 0]
+        return taken(values, torch.from_numpy(actions.astype(np.int64)))
 
     def _descend(
         self, optimiser: torch.optim.Optimizer, errors: Tensor, setting: str, rate: float

@@ -39,8 +39,7 @@ class TDSF(TD):
         space = self.spec.observation_space
         if not (isinstance(space, spaces.Discrete) and "reward_weights" in self.spec.info):
             raise UsageError("Successor features need Discrete observations and reward_weights.")
-        if self.permanent_features is not None or self.transient_features is not None:
-            raise UsageError("Successor features are tabular, so P and T cannot choose features.")
+        self.refuse_chosen_features("Successor features are tabular")
         size = int(space.n)
         permanent = Table(size, size) if self.has_permanent else None
         return SuccessorLearner(

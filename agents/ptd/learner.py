@@ -10,9 +10,10 @@ from typing import Literal
 
 import numpy as np
 
-from crlbench import Array, Spec, Step, UsageError
+from crlbench import Array, Spec, Step
 
 from ..settings import CountOrZero, Fraction, Positive, Presets
+from ..spaces import require_one_environment
 from .values import ValueFunction, value_function
 
 USUAL_PREFERENCE = 0.5  # on a suite that gives none
@@ -34,8 +35,7 @@ class Learner(ABC):
         min_preference: Fraction = 0.0,  # a floor under β
         units: CountOrZero = 0,  # of a hidden layer; without one, V is tabular or linear
     ) -> None:
-        if spec.num_envs != 1:
-            raise UsageError(f"The PTD family needs one environment a run, not {spec.num_envs}.")
+        require_one_environment(spec, "The PTD family")
         self.discount, self.learning_rate, self.view = spec.discount, learning_rate, view
         self.preference, self.min_preference = preference, min_preference
         self.value = value_function(spec.observation_space, units, spec.seed)

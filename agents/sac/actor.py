@@ -12,6 +12,7 @@ from torch.nn import functional
 from crlbench import Array, Spec, UsageError
 
 from ..networks.perceptron import Perceptron
+from ..spaces import holds_pixels
 
 LOWEST, HIGHEST = -5.0, 2.0  # log σ
 HALF_RANGE = (HIGHEST - LOWEST) / 2
@@ -50,7 +51,7 @@ class Interface:
             raise UsageError(f"The SAC family needs bounded continuous actions, not {acted}.")
         self.seen, self.acted, self.device = seen, acted, spec.device
         self.state_size, self.action_size = spaces.flatdim(seen), spaces.flatdim(acted)
-        self.pixels = isinstance(seen, spaces.Box) and seen.dtype == np.uint8
+        self.pixels = holds_pixels(seen)
         low, high = acted.low.astype(float).ravel(), acted.high.astype(float).ravel()
         self.centre, self.radius = (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
 

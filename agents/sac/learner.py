@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from crlbench import Array, Policy, Spec, Step, UsageError
+from crlbench import Array, Policy, Spec, Step
 
 from ..networks.flat import FlatWeights
 from ..networks.graphs import Graphed
 from ..networks.perceptron import Perceptron, initial_weights
 from ..replay import Replay
 from ..settings import Count, CountOrZero, Fraction, Positive, Presets
+from ..spaces import require_one_environment
 from .actor import Gaussian, Interface, MeanPolicy
 
 _QUICK = {
@@ -75,8 +76,7 @@ class SAC:
         units: Count = 128,
         layers: Count = 2,
     ) -> None:
-        if spec.num_envs != 1:
-            raise UsageError(f"The SAC family needs one environment a run, not {spec.num_envs}.")
+        require_one_environment(spec, "The SAC family")
         self.spec, self.learning_rate, self.batch_size = spec, learning_rate, batch_size
         self.warm_up_steps, self.update_every, self.tau = warm_up_steps, update_every, tau
         self.initial_alpha, self.reward_scale = initial_alpha, reward_scale
