@@ -1,5 +1,6 @@
 """Stepping a batch of environments, scoring their episodes, and carrying them into a checkpoint."""
 
+import math
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -109,8 +110,10 @@ class Environments:
         tasks: Sequence[str],
         seeds: Sequence[int],
         run_seeds: Sequence[int] | None = None,
+        task_length: float = math.inf,  # in steps of each row
     ) -> None:
-        self.suite, self.origin = suite, (tasks, seeds, run_seeds)
+        self.suite, self.origin = suite, (tasks, seeds, run_seeds, task_length)
+        self.until_cut = task_length if suite.switch == "cut" else math.inf
         kind = _Vectorised if suite.vectorised else _Separate
         self.batch: Any = kind(suite, tasks, seeds, run_seeds or [0] * len(tasks))
         self.action_space, self.dtype = self.batch.action_space, self.batch.seen.dtype
@@ -160,6 +163,9 @@ class Environments:
                 self.observations[row] = self.batch.restart(row)
             if info.get(LIFE_LOST):
                 step.terminated[row] = True
+        self.until_cut -= 1
+        if not self.until_cut:  # the task ends, and its last episode is not scored
+            step.truncated |= ~step.terminated
         if not suite.pickles:
             self.history[-1][1].extend(actions.astype(self.action_space.dtype).tobytes())
             outcome = self.observations.tobytes() + step.rewards.tobytes()
