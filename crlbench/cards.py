@@ -1,7 +1,7 @@
 """The card that goes with a published entry: who made it, what it was told, how it was tuned."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -33,15 +33,25 @@ class Card(Declaration):
     tuning: Text
     command: Line
     entry_id: str
+    incomplete: bool = False  # it holds only a part of the official grid
 
 
 def read_card(entry: Path) -> Card:
     return read_declaration(entry.with_suffix(".toml"), Card)
 
 
-def command_for(agent: str, suite: str, budget: str, overrides: Mapping[str, Any]) -> list[str]:
-    """The words of the command that makes an entry."""
+def command_for(
+    agent: str,
+    suite: str,
+    budget: str,
+    overrides: Mapping[str, Any],
+    pairs: Collection[tuple[int, int]] = (),
+) -> list[str]:
+    """The words of the command that makes an entry, or at least these of its runs."""
     words = ["crlbench", "evaluate", "--agent", agent, "--suite", suite, "--budget", budget]
     for key, value in overrides.items():
         words += ["--set", f"{key}={as_text(value)}"]
-    return [*words, "--full"]
+    if not pairs:
+        return [*words, "--full"]
+    sequences, seeds = (",".join(map(str, sorted(set(one)))) for one in zip(*pairs, strict=True))
+    return [*words, "--sequences", sequences, "--seeds", seeds]

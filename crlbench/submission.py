@@ -1,7 +1,8 @@
-"""`submit`: put a complete entry, with its card, into a checkout's leaderboards."""
+"""`submit`: put an entry, with its card, into a checkout's leaderboards."""
 
 import json
 import shlex
+from collections.abc import Collection
 from itertools import groupby
 from pathlib import Path
 
@@ -31,6 +32,7 @@ def submit(
     budget: str = "quick",
     results: Folders = None,
     to: str | Path = ".",
+    incomplete: bool = False,
     replace: bool = False,
 ) -> list[Path]:
     """Write the entry's runs, its card and the board's new table, and give those files."""
@@ -39,60 +41,73 @@ def submit(
         raise UsageError(f"{suite.source} is not an installed suite, so it has no public board.")
     board = leaderboard(suite, budget=budget, results=results, published=False)
     row = board.find(entry)
-    _require_complete(board, row)
-    root = leaderboards_in(Path(to))
+    if row.status == "unofficial":
+        raise UsageError(f"{row.label} was run with --steps-per-task, and cannot be published.")
+    root, name = leaderboards_in(Path(to)), (name or row.label).strip()
+    path = root / slug(suite.name) / slug(budget) / f"{slug(name)}.parquet"
+    if _is_published(row, path, replace):  # its earlier runs stay, wherever they were made
+        both = leaderboard(suite, budget=budget, results=[*_files(row), path], published=False)
+        row = both.find(row.fact("entry_id"))
+    official = row.scores.filter("on_grid")
+    held = list(official.select("sequence", "seed").iter_rows())
+    missing = [pair for pair in suite.grid(budget) if pair not in held]
+    if missing and not (incomplete and held):
+        raise UsageError(f"{_lacking(row, missing)}\nMake them with: {_command(board, row)}")
     try:
         card = Card(
-            name=(name or row.label).strip(),
+            name=name,
             authors=authors.strip(),
             link=link.strip(),
             description=description.strip(),
             needs=row.fact("needs"),
             tuning=_tuning(row, tuning.strip()),
-            command=_command(board, row),
+            command=_command(board, row, held if missing else ()),
             entry_id=row.fact("entry_id"),
+            incomplete=bool(missing),
         )
     except ValidationError as error:
         raise UsageError(f"The card's {explain(error, Card)}") from None
 
-    folder = root / slug(suite.name) / slug(budget)
-    path = folder / f"{slug(card.name)}.parquet"
-    for other in folder.glob("*.parquet"):
-        theirs = read_card(other)
-        if other == path and theirs.entry_id != card.entry_id and not replace:
-            raise UsageError(
-                f"{other} already holds another entry, {theirs.name!r}.\n"
-                "Publish yours under another --name, or give --replace."
-            )
-        if other != path and theirs.entry_id == card.entry_id:
-            raise UsageError(f"These runs are already published as {theirs.name!r}, in {other}.")
-    require_writable(folder)
-    rows = read_rows([Path(file) for file in row.scores["file"].unique(maintain_order=True)])
-    order = pc.index_in(row.scores["run_id"].to_list(), rows["run_id"])
-    write_text(path.with_suffix(".toml"), tomli_w.dumps(card.model_dump()))
+    require_writable(path.parent)
+    rows = read_rows(_files(row))
+    order = pc.index_in(official["run_id"].to_list(), rows["run_id"])
+    fields = card.model_dump(exclude=None if missing else {"incomplete"})
+    write_text(path.with_suffix(".toml"), tomli_w.dumps(fields))
     store.write(rows.take(order).drop_columns("file"), path)
-    write_text(folder / TABLE, expected_table(root, suite, budget))
-    return [path, path.with_suffix(".toml"), folder / TABLE]
+    write_text(path.parent / TABLE, expected_table(root, suite, budget))
+    return [path, path.with_suffix(".toml"), path.parent / TABLE]
 
 
-def _require_complete(board: Board, row: Row) -> None:
-    if row.status == "unofficial":
-        raise UsageError(f"{row.label} was run with --steps-per-task, and cannot be published.")
-    held = set(row.scores.select("sequence", "seed").iter_rows())
-    if missing := [pair for pair in board.suite.grid(board.budget) if pair not in held]:
-        listed = "; ".join(
-            f"seed {seed}, sequences {', '.join(str(sequence) for sequence, _ in pairs)}"
-            for seed, pairs in groupby(missing, key=lambda pair: pair[1])
-        )
+def _files(row: Row) -> list[Path]:
+    return [Path(file) for file in row.scores["file"].unique(maintain_order=True)]
+
+
+def _is_published(row: Row, path: Path, replace: bool) -> bool:
+    """Whether `path` holds this entry. Refuses a name that is taken, and a second name."""
+    cards = {other: read_card(other) for other in path.parent.glob("*.parquet")}
+    same = [other for other, card in cards.items() if card.entry_id == row.fact("entry_id")]
+    if path in cards and path not in same and not replace:
         raise UsageError(
-            f"{row.label} lacks {len(missing)} runs: {listed}.\n"
-            f"Make them with: {_command(board, row)}"
+            f"{path} already holds another entry, {cards[path].name!r}.\n"
+            "Publish yours under another --name, or give --replace."
         )
+    for other in set(same) - {path}:
+        raise UsageError(f"These runs are already published as {cards[other].name!r}, in {other}.")
+    return path in same
 
 
-def _command(board: Board, row: Row) -> str:
+def _lacking(row: Row, missing: list[tuple[int, int]]) -> str:
+    listed = "; ".join(
+        f"seed {seed}, sequences {', '.join(str(sequence) for sequence, _ in pairs)}"
+        for seed, pairs in groupby(missing, key=lambda pair: pair[1])
+    )
+    way_out = " --incomplete publishes it unranked." if row.scores["on_grid"].any() else ""
+    return f"{row.label} lacks {len(missing)} runs: {listed}.{way_out}"
+
+
+def _command(board: Board, row: Row, pairs: Collection[tuple[int, int]] = ()) -> str:
     source, overrides = row.fact("agent_source"), json.loads(row.fact("overrides"))
-    words = command_for(source, board.suite.name, board.budget, overrides)
+    words = command_for(source, board.suite.name, board.budget, overrides, pairs)
     if row.fact("agent") not in (source, source.rpartition(":")[2]):
         words.append(f"--name={row.fact('agent')}")
     return shlex.join(words)

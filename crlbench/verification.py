@@ -118,10 +118,14 @@ def _check_entry(path: Path, suite: Suite, budget: str) -> str:
     counts, grid = Counter(rows.select("sequence", "seed").iter_rows()), suite.grid(budget)
     for problem, pairs in (
         ("has a duplicated run", [pair for pair, count in counts.items() if count > 1]),
-        ("is missing a run", [pair for pair in grid if pair not in counts]),
+        ("is missing a run", [pair for pair in grid if pair not in counts and not card.incomplete]),
         ("has a run outside the official grid", sorted(counts.keys() - grid)),
     ):
         require(not pairs, problem + "".join(f": sequence {a}, seed {b}" for a, b in pairs[:1]))
+
+    require(
+        not card.incomplete or 0 < len(counts) < len(grid), "is not incomplete, as its card says"
+    )
 
     facts = rows.select(SHARED).row(0, named=True)
     code, settings = (facts["agent_class"], facts["agent_code"]), json.loads(facts["settings"])

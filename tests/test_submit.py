@@ -58,6 +58,44 @@ def test_missing_runs_are_named(cli):
     assert not FOLDER.exists()
 
 
+def test_an_incomplete_entry_is_unranked_and_grows_without_losing_runs(cli):
+    def published():
+        assert "Entries: 1. Problems: 0." in cli("verify")
+        board = crlbench.leaderboard(
+            "minatar", budget="smoke", published="leaderboards", results=[]
+        )
+        return board.rows[0]
+
+    Path("later").mkdir()
+    for path in list(Path("results").rglob("sequence-[!27]-*")):
+        path.rename(Path("later", path.name))
+    crlbench.evaluate("hers.py:Hers", "minatar", budget="smoke", seeds=[5])  # off the grid
+    assert "--incomplete" in cli(*SUBMIT, status=2)
+    cli(*SUBMIT, "--incomplete")
+    row = published()
+    assert (row.status, row.rank) == ("incomplete", None)
+    assert row.scores["sequence", "seed"].rows() == [(2, 1), (7, 1)]
+    assert row.card.command.endswith("--budget smoke --sequences 2,7 --seeds 1")
+    assert "| 2/10 |" in (FOLDER / "README.md").read_text()
+
+    cli(*SUBMIT, "--results", "later")
+    row = published()
+    assert (row.status, len(row.scores), row.card.incomplete) == ("complete", 10, False)
+    assert row.card.command.endswith("--full")
+    cli(*SUBMIT, "--incomplete")
+    assert published().status == "complete"
+
+    with (FOLDER / "hers.toml").open("a") as card:
+        card.write("incomplete = true")
+    assert "is not incomplete" in cli("verify", status=1)
+
+
+def test_runs_off_the_official_grid_are_never_published(cli):
+    crlbench.evaluate("hers.py:Hers", "minatar", budget="smoke", seeds=[5], out="other")
+    said = cli(*SUBMIT, "--incomplete", "--results", "other", status=2)
+    assert "lacks 10 runs" in said and "--incomplete" not in said
+
+
 def test_a_published_name_is_not_taken_by_accident(cli):
     cli(*SUBMIT)
     assert "already published" in cli(*SUBMIT, "--name", "Again", status=2)

@@ -181,7 +181,7 @@ def build_parser() -> Parser:
     add = command("distances", "measure how far apart a suite's tasks are", "--suite", "--budget")
     add("--format", choices=["table", "markdown", "json"], default="table")
 
-    add = command("submit", "put a complete entry into a checkout's leaderboards", *reading)
+    add = command("submit", "put an entry into a checkout's leaderboards", *reading)
     add("entry", help=ENTRY)
     add("--suite", **USUAL_SUITE)
     add("--authors", required=True)
@@ -190,6 +190,7 @@ def build_parser() -> Parser:
     add("--tuning", default="", help="any tuning beyond what crlbench tune has recorded")
     add("--name", help="publish it under this name")
     add("--to", type=path, default=".", metavar="CHECKOUT", help="a clone of crlbench (.)")
+    add("--incomplete", action="store_true", help="publish a part of the official grid, unranked")
     add("--replace", action="store_true", help="replace a published entry of the same name")
 
     add = command("verify", "recompute and check the published entries")
