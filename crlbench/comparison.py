@@ -9,9 +9,8 @@ from .board import Board, Row
 from .errors import UsageError
 from .metrics import Metric
 from .reports import printable
-from .reports.markdown import escape, table_markdown
+from .reports.brief import brief
 from .reports.tables import Cell, Column, Table, cell, decimals_for, heading, number
-from .reports.terminal import paragraphs, table_text
 from .statistics import Estimate, estimate, probability_of_improvement
 
 
@@ -65,22 +64,14 @@ class Comparison:
             ]
             facts = {"a": self.a, "b": self.b, "pairs": self.pairs, "verdict": self.verdict}
             return json.dumps(facts | {"scores": scores}, indent=2) + "\n"
-        texts = [
+        return brief(
+            format,
             f"A is {self.a}, and B is {self.b}. {self.title}; paired runs: {self.pairs}.",
+            self._table(),
             "A − B is the mean paired difference ± standard error, with a 95% interval. "
             "P(A better) is the chance that a run of A beats one of B on the same sequence.",
             self.verdict,
-        ]
-        first, *rest = map(printable, texts)
-        if format == "markdown":
-            parts = [escape(first), table_markdown(self._table()), *map(escape, rest)]
-        else:
-            parts = [
-                paragraphs([first]),
-                table_text(self._table()),
-                *(paragraphs([t]) for t in rest),
-            ]
-        return "\n\n".join(parts) + "\n"
+        )
 
     def _table(self) -> Table:
         titles = ["A", "B", "A − B", "P(A better)"]

@@ -11,6 +11,9 @@ import numpy as np
 from .distances import Outputs, cf_distances
 from .protocol import Array
 
+MAX_SWEEPS = 1_000_000
+CONVERGED, TIED = 1e-12, 1e-9  # differences in value that count as none
+
 
 @dataclass(frozen=True)
 class MDP:
@@ -54,13 +57,13 @@ class MDP:
         system = identity - self.discount * self.chain(policy)
         return np.linalg.solve(system, identity if features is None else features)
 
-    def optimal_action_values(self, tolerance: float = 1e-12, sweeps: int = 1_000_000) -> Array:
+    def optimal_action_values(self) -> Array:
         """q*, by value iteration."""
         immediate = q = self.backup(np.zeros(len(self.terminal)))
         onward = self.discount * self.transitions * ~self.terminal[:, None, None]
-        for _ in range(sweeps):
+        for _ in range(MAX_SWEEPS):
             q, previous = immediate + onward @ q.max(-1), q
-            if np.abs(q - previous).max() <= tolerance * max(np.abs(q).max(), 1):
+            if np.abs(q - previous).max() <= CONVERGED * max(np.abs(q).max(), 1):
                 return q
         raise ValueError(f"Value iteration did not converge with discount {self.discount}.")
 
@@ -100,10 +103,10 @@ class MDP:
         return cf_distances(Outputs.of_values(old), Outputs.of_values(new), policy, weights)
 
 
-def greedy(action_values: Array, tolerance: float = 1e-9) -> Array:
+def greedy(action_values: Array) -> Array:
     """The policy that shares its probability evenly among the best actions."""
     values = np.asarray(action_values, float)
-    best = values >= values.max(-1, keepdims=True) - tolerance
+    best = values >= values.max(-1, keepdims=True) - TIED
     return best / best.sum(-1, keepdims=True)
 
 

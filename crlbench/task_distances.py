@@ -26,9 +26,8 @@ from .planning import action_kind, make_entry
 from .protocol import Array
 from .randomness import isolated
 from .reports import printable
-from .reports.markdown import escape, table_markdown
+from .reports.brief import brief
 from .reports.tables import MISSING, Cell, Column, Table
-from .reports.terminal import paragraphs, table_text
 from .run import Run
 from .suite import Evaluation, Suite, load_suite
 
@@ -62,9 +61,7 @@ class TaskDistances:
         method = "Estimated from one Reset specialist a task, over the states that either visits."
         if self.exact:
             method = "Exact, over the states that both tasks can reach."
-        if format == "markdown":
-            return f"{table_markdown(table)}\n\n{escape(method)}\n"
-        return f"{table_text(table)}\n\n{paragraphs([method])}\n"
+        return brief(format, table, method)
 
     def __repr__(self) -> str:
         return self.render()

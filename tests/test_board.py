@@ -106,6 +106,8 @@ def test_compare_gives_paired_differences(noisy):
     found = crlbench.compare(board, "Averager", "one")
     a, b = (board.find(name).scores.filter(pl.col("seed") < 3) for name in ("Averager", "one"))
     assert found.pairs == 4
+    with pytest.raises(crlbench.UsageError, match="format"):
+        found.render("latex")
     for one in found.differences:
         differences = (a[one.metric.key] - b[one.metric.key]).to_numpy()
         assert one.difference.value == approx(differences.mean())

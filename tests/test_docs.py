@@ -40,10 +40,33 @@ def test_suite_examples_run(text):
     assert len(crlbench.evaluate("random", "example.toml", steps_per_task=20).runs) == 1
 
 
-@pytest.mark.parametrize("script", [one for one in blocks("sh") if "crlbench " in one.values[0]])
-def test_commands_parse(script):
-    for line in re.findall(r"\bcrlbench ([^>\n]*)", script.replace("\\\n", "")):
-        assert build_parser().parse_args(shlex.split(line, comments=True)).command
+def commands(page):
+    script = "".join(re.findall("```sh\n(.*?)```", page.read_text(), re.S)).replace("\\\n", "")
+    lines = re.findall(r"^(?:\./run )?crlbench ([^>\n]*)", script, re.M)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.stem)
+def test_commands_parse(page):
+    for words in commands(page):
+        assert build_parser().parse_args(words).command
+
+
+def test_a_new_users_commands_run(cli, monkeypatch):
+    """In one folder, page after page, at the smoke budget. The others need clusters or extras."""
+    monkeypatch.setattr(checking, "STEPS", 130)
+    pages = ["writing-an-agent", "commands", "submitting", "exact", "suites/your-own"]
+    pages = [PAGES[0], *(ROOT / f"docs/{name}.md" for name in pages)]
+    (lakes,) = re.findall("```toml\n(.*?)```", pages[-1].read_text(), re.S)
+    Path("lakes.toml").write_text(lakes.replace("quick", "smoke").replace("5000", "40"))
+    Path("path/to/crlbench/leaderboards").mkdir(parents=True)
+    for words in dict.fromkeys(tuple(words) for page in pages for words in commands(page)):
+        shorter = [] if words[0] in ("new-agent", "check") else ["--budget", "smoke"]
+        shorter += ["--first", "0.1", "--repeats", "1"] * (words[0] == "tune")
+        shorter += ["--trials", "2"] * ("--trials" in words)
+        assert cli(*words, *shorter)
+    assert Path("curves.pdf").exists()
+    assert "Entries: 1. Problems: 0." in cli("verify", "path/to/crlbench")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

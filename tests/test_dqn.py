@@ -1,5 +1,8 @@
 """The DQN family: each method's own rule, and that it learns."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from pytest import approx
@@ -297,6 +300,19 @@ def test_a_guide_acts_less_and_less_for_a_fresh_learner_that_learns_by_dqn_alone
     for agent.steps, share in (0, 1), (250, 0.75), (750, 0.25), (1000, 0):
         led = [agent.act(STATES[:1])[0] != own for _ in range(500)]
         assert np.mean(led) == approx(share, abs=0.06 if 0 < share < 1 else 0)
+
+
+def test_fame_guided_needs_only_what_a_users_file_can_import():
+    text = Path(dqn.fame_guided.__file__).read_text()
+    text = text.replace("..settings", "crlbench.agents.settings")
+    Path("hers.py").write_text(re.sub(r"from \.[\w.]+", "from crlbench.agents.dqn", text))
+    suite, settings = cue_suite(steps=240, sequence="aba"), {"meta_updates": 50}
+    ours, hers = (
+        crlbench.evaluate(agent, suite, settings=settings)
+        for agent in ("fame-guided", "hers.py:FameGuided")
+    )
+    assert set(hers.diagnostics["text"]) != {"fresh"}
+    assert_same_tables(ours, hers)
 
 
 def test_fames_store_is_thinned_evenly():

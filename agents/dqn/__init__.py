@@ -1,5 +1,6 @@
 """DQN, and the continual methods built on it."""
 
+from ..probe import FAST, FRESH, META
 from .baselines import Finetune, LargeBuffer, MultiHead, Reset
 from .fame import Fame, FastAndMeta
 from .fame_guided import FameGuided
@@ -9,6 +10,9 @@ from .pt_dqn import PTDQN
 
 __all__ = [
     "DQN",
+    "FAST",
+    "FRESH",
+    "META",
     "PTDQN",
     "Batch",
     "Fame",

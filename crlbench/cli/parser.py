@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from ..errors import UsageError, unknown
-from ..reports import FORMATS, PLOTS
+from ..reports import BRIEF_FORMATS, FORMATS, PLOTS
 
 MAX_NUMBERS = 100_000
 
@@ -149,7 +149,7 @@ def build_parser() -> Parser:
     add("a", metavar="A", help=f"an entry, {ENTRY}")
     add("b", metavar="B", help="another")
     add("--suite", **USUAL_SUITE)
-    add("--format", choices=["table", "markdown", "json"], default="table")
+    add("--format", choices=BRIEF_FORMATS, default="table")
 
     add = command("plot", "draw a figure", *reading)
     add("kind", nargs="?", choices=PLOTS, default="curves")
@@ -179,7 +179,7 @@ def build_parser() -> Parser:
     add("--visits", type=int, default=10, metavar="N", help="at least, to each task (10)")
 
     add = command("distances", "measure how far apart a suite's tasks are", "--suite", "--budget")
-    add("--format", choices=["table", "markdown", "json"], default="table")
+    add("--format", choices=BRIEF_FORMATS, default="table")
 
     add = command("submit", "put an entry into a checkout's leaderboards", *reading)
     add("entry", help=ENTRY)

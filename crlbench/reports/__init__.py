@@ -17,6 +17,7 @@ FORMATS = {
     "latex": ("latex", "board_latex"),
     "html": ("page", "board_html"),
 }
+BRIEF_FORMATS = ("table", "markdown", "json")  # of `compare` and `distances`
 PLOTS = ("curves", "matrix", "performance", "plasticity", "warm-up", "profile")
 
 
