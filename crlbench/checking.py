@@ -24,7 +24,7 @@ from .distances import Outputs
 from .execution import one_thread
 from .loop import Life
 from .pickling import OnlyBetweenTasksError, Pickler, Unpickler
-from .planning import make_entry
+from .planning import decides_needs, make_entry
 from .protocol import Array, Step
 from .randomness import isolated
 from .run import Entry, Run
@@ -119,7 +119,10 @@ def _signatures(entry: Entry, cls: type) -> Iterator[Finding]:
                 names = ", ".join(inspect.signature(method).parameters)
                 yield Finding(f"{name}({names}) has the wrong signature.", f"Write {wanted}.")
     hooks = [name for name in ("begin_task", "end_task") if hasattr(cls, name)]
-    if hooks and entry.needs == "nothing" and not hasattr(cls, "needs_for"):
+    if decider := decides_needs(cls):  # its own hooks, and a reference agent's, wait for a setting
+        base = next(c for c in cls.__mro__ if c is decider or c.__module__.startswith("crlbench."))
+        hooks = [name for name in hooks if getattr(cls, name) is not getattr(base, name, None)]
+    if hooks and entry.needs == "nothing":
         yield Finding(
             f'{" and ".join(hooks)} would never be called, because needs is "nothing".',
             'Set needs = "boundaries" or "task-id" in the class, or remove it.',

@@ -97,10 +97,14 @@ def make_grid(
     return [(int(sequence), int(seed)) for seed in seeds for sequence in sequences]
 
 
+def decides_needs(cls: type) -> Any:
+    """The base whose `needs_for(settings)` applies, unless a subclass has stated its `needs`."""
+    nearest = next((c for c in cls.__mro__ if {"needs", "needs_for"} & vars(c).keys()), object)
+    return nearest if "needs_for" in vars(nearest) else None
+
+
 def _needs(cls: Any, settings: dict[str, Any]) -> Needs:
-    needs: Any = (
-        cls.needs_for(settings) if hasattr(cls, "needs_for") else getattr(cls, "needs", "nothing")
-    )
+    needs: Any = cls.needs_for(settings) if decides_needs(cls) else getattr(cls, "needs", "nothing")
     if needs not in typing.get_args(Needs):
         raise unknown(f"value of {cls.__name__}.needs:", needs, typing.get_args(Needs))
     return needs

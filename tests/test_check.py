@@ -7,6 +7,7 @@ from toys import Averager, Fixed, Table, write_suite
 
 import crlbench
 from crlbench import checking
+from crlbench.agents.dqn import PTDQN
 
 
 @pytest.fixture(autouse=True)
@@ -123,11 +124,17 @@ class Viewing(Averager):
         self.view[step.actions] = step.rewards
 
 
+class DeafPT(PTDQN):
+    def end_task(self):
+        pass
+
+
 @pytest.mark.parametrize(
     ("agent", "problem", "fix"),
     [
         (NoTask, "wrong signature", "def policy(self, task)"),
         (Deaf, "never be called", "needs ="),
+        (DeafPT, "end_task would never be called", "needs ="),
         (Scalar, "act gave an invalid action", "one action for each row"),
         (OneRow, "policy gave an invalid action", "one action for each row"),
         (Squeezing, "batch of 1", "squeeze"),

@@ -225,13 +225,24 @@ def test_the_released_pt_dqn_keeps_only_p_at_a_switch_and_is_evaluated_on_it():
     for agent in agents:
         feed(agent, 80, np.random.default_rng(0))
     going_on, switched = agents
-    going_on.act(STATES[:1])
+    assert len(going_on.recent) == 0  # P alone is evaluated once it has absorbed T
     switched.begin_task(None)
     np.testing.assert_array_equal(switched.permanent.weights(), going_on.permanent.weights())
     assert abs(np.corrcoef(switched.online.weights(), going_on.online.weights())[0, 1]) < 0.1
     assert len(switched.replay) == 0
     alone = switched.permanent(switched.encode(STATES)[None])[0]
     assert switched.policy(None).action_values(STATES) == approx(alone)
+
+
+@pytest.mark.parametrize("base", [dqn.PTDQN, dqn.LargeBuffer])
+def test_a_subclass_is_told_what_it_says_it_needs_and_keeps_its_network(base):
+    class Hers(base):
+        needs = "boundaries"
+
+    assert make_entry(Hers, crlbench.load_suite("minatar"), "smoke").needs == "boundaries"
+    before = (agent := Hers(SPEC)).online.weights()
+    agent.begin_task(None)
+    np.testing.assert_array_equal(agent.online.weights(), before)
 
 
 def test_pt_dqn_learns_the_error_of_the_sum():

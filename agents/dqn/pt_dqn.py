@@ -11,11 +11,12 @@ from crlbench import Array, Policy, Spec, Step
 from ..losses import largest, squared_error, taken
 from ..replay import Replay
 from ..settings import Count, Fraction, NonNegative, Presets
-from .learner import DQN, Batch
+from .baselines import Untold
+from .learner import Batch
 from .policies import ValuePolicy
 
 
-class PTDQN(DQN):
+class PTDQN(Untold):
     version = 2
     presets: Presets = {
         # Two networks of half the width.
@@ -38,24 +39,19 @@ class PTDQN(DQN):
         permanent_rate: NonNegative = 1e-4,  # ᾱ; `learning_rate` is α
         period: Count = 5000,  # k
         decay: Fraction = 0.75,  # λ, applied to T's parameters
-        evaluate_on: Literal["sum", "permanent"] = "sum",  # FAME's release evaluates P alone,
-        reinitialise: bool = False,  # and starts T and the replay afresh at each switch
+        evaluate_on: Literal["sum", "permanent"] = "sum",  # FAME's release evaluates P alone
         **settings: Any,
     ) -> None:
         super().__init__(spec, **settings)
         self.permanent_rate, self.period, self.decay = permanent_rate, period, decay
-        self.evaluate_on, self.reinitialise = evaluate_on, reinitialise
+        self.evaluate_on = evaluate_on
         self.permanent = self.network(self.new_weights(), "sgd")  # self.online is T
         self.recent = Replay(period)
         self.parameter_count *= 2
 
-    @staticmethod
-    def needs_for(settings: dict[str, Any]) -> str:
-        return "boundaries" if settings["reinitialise"] else "nothing"
-
     def begin_task(self, task: int | None) -> None:
         self.consolidate_if_due()
-        self.start_over()
+        super().begin_task(task)
 
     def action_values(self, states: Array) -> Array:
         return self.permanent(states) + self.online(states)
@@ -76,6 +72,8 @@ class PTDQN(DQN):
         self.consolidate_if_due()  # in case a subclass acts in its own way
         super().observe(step)
         self.recent.add(self.encode(step.observations), step.actions)
+        if self.evaluate_on == "permanent":  # which is at its best once it has absorbed T
+            self.consolidate_if_due()
 
     def consolidate_if_due(self) -> None:
         """As step k + 1 starts, and not as step k ends. Training is the same either way, but a
