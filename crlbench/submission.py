@@ -45,9 +45,16 @@ def submit(
         raise UsageError(f"{row.label} was run with --steps-per-task, and cannot be published.")
     root, name = leaderboards_in(Path(to)), (name or row.label).strip()
     path = root / slug(suite.name) / slug(budget) / f"{slug(name)}.parquet"
-    if _is_published(row, path, replace):  # its earlier runs stay, wherever they were made
-        both = leaderboard(suite, budget=budget, results=[*_files(row), path], published=False)
-        row = both.find(row.fact("entry_id"))
+    files, earlier = _files(row), _published_card(row, path, replace)
+    if earlier:  # of a run that is in two files, the first one's counts
+        files = [*files, path] if replace else [path, *files]
+        both = leaderboard(suite, budget=budget, results=files, published=False)
+        row = both.find(earlier.entry_id)
+    told = {"link": link.strip(), "description": description.strip()}
+    told["tuning"] = _tuning(row, tuning.strip())
+    if earlier and not replace:  # what she does not say again stands
+        told = {key: text or getattr(earlier, key) for key, text in told.items()}
+        told["tuning"] = told["tuning"] if tuning.strip() else earlier.tuning
     official = row.scores.filter("on_grid")
     held = list(official.select("sequence", "seed").iter_rows())
     missing = [pair for pair in suite.grid(budget) if pair not in held]
@@ -57,10 +64,8 @@ def submit(
         card = Card(
             name=name,
             authors=authors.strip(),
-            link=link.strip(),
-            description=description.strip(),
+            **told,
             needs=row.fact("needs"),
-            tuning=_tuning(row, tuning.strip()),
             command=_command(board, row, held if missing else ()),
             entry_id=row.fact("entry_id"),
             incomplete=bool(missing),
@@ -69,11 +74,14 @@ def submit(
         raise UsageError(f"The card's {explain(error, Card)}") from None
 
     require_writable(path.parent)
-    rows = read_rows(_files(row))
-    order = pc.index_in(official["run_id"].to_list(), rows["run_id"])
+    rows = read_rows(files)
+    rows = rows.take(pc.index_in(official["run_id"].to_list(), rows["run_id"]))
+    for column in ("agent_source", "overrides"):  # one entry may have been asked for in two ways
+        same = [[row.fact(column)] * len(rows)]
+        rows = rows.set_column(rows.column_names.index(column), column, same)
     fields = card.model_dump(exclude=None if missing else {"incomplete"})
     write_text(path.with_suffix(".toml"), tomli_w.dumps(fields))
-    store.write(rows.take(order).drop_columns("file"), path)
+    store.write(rows.drop_columns("file"), path)
     write_text(path.parent / TABLE, expected_table(root, suite, budget))
     return [path, path.with_suffix(".toml"), path.parent / TABLE]
 
@@ -82,8 +90,8 @@ def _files(row: Row) -> list[Path]:
     return [Path(file) for file in row.scores["file"].unique(maintain_order=True)]
 
 
-def _is_published(row: Row, path: Path, replace: bool) -> bool:
-    """Whether `path` holds this entry. Refuses a name that is taken, and a second name."""
+def _published_card(row: Row, path: Path, replace: bool) -> Card | None:
+    """If `path` already holds this entry. Refuses a name that is taken, and a second name."""
     cards = {other: read_card(other) for other in path.parent.glob("*.parquet")}
     same = [other for other, card in cards.items() if card.entry_id == row.fact("entry_id")]
     if path in cards and path not in same and not replace:
@@ -93,7 +101,7 @@ def _is_published(row: Row, path: Path, replace: bool) -> bool:
         )
     for other in set(same) - {path}:
         raise UsageError(f"These runs are already published as {cards[other].name!r}, in {other}.")
-    return path in same
+    return cards[path] if same else None
 
 
 def _lacking(row: Row, missing: list[tuple[int, int]]) -> str:

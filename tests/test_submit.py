@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,7 @@ class Hers(Fixed):
     pass
 """
 BOARD = ["--suite", "minatar", "--budget", "smoke"]
+EVALUATE = ["evaluate", "--agent", "hers.py:Hers", *BOARD, "--full"]
 SUBMIT = ["submit", "Hers", *BOARD, "--authors", "A. <b>Researcher</b>"]
 FOLDER = Path("leaderboards/minatar/smoke")
 
@@ -26,8 +29,9 @@ def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("finished")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
+        patch.setenv("PYTHONPATH", str(Path(__file__).parent))
         Path("hers.py").write_text(AGENT)
-        crlbench.evaluate("hers.py:Hers", "minatar", budget="smoke", full=True)
+        subprocess.run([sys.executable, "-m", "crlbench", *EVALUATE], check=True)
         Path("imported").unlink()
         Path("leaderboards").mkdir()
     return folder
@@ -88,6 +92,21 @@ def test_an_incomplete_entry_is_unranked_and_grows_without_losing_runs(cli):
     with (FOLDER / "hers.toml").open("a") as card:
         card.write("incomplete = true")
     assert "is not incomplete" in cli("verify", status=1)
+
+
+def test_submitting_again_changes_no_published_run_and_no_declaration(cli):
+    cli(*SUBMIT, "--tuning", "200 trials.", "--link", "https://example.org", "--description", "Is.")
+    files = [FOLDER / name for name in ("hers.parquet", "hers.toml")]
+    before = [file.read_bytes() for file in files]
+    local = next(Path("results").rglob("sequence-4-*"))
+    (run,) = store.read(local).to_pylist()
+    run["evaluations"][0]["score"], run["agent_source"] = 1000.0, "./hers.py:Hers"
+    store.write(store.as_table([run]), local)
+    cli(*SUBMIT)
+    assert [file.read_bytes() for file in files] == before
+    cli(*SUBMIT, "--replace")
+    assert crlbench.load_results(FOLDER).evaluations["score"].max() == 1000
+    cli("verify")
 
 
 def test_runs_off_the_official_grid_are_never_published(cli):

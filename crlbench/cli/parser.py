@@ -191,7 +191,7 @@ def build_parser() -> Parser:
     add("--name", help="publish it under this name")
     add("--to", type=path, default=".", metavar="CHECKOUT", help="a clone of crlbench (.)")
     add("--incomplete", action="store_true", help="publish a part of the official grid, unranked")
-    add("--replace", action="store_true", help="replace a published entry of the same name")
+    add("--replace", action="store_true", help="overwrite what is published under that name")
 
     add = command("verify", "recompute and check the published entries")
     add("checkout", nargs="?", type=path, help="a clone of crlbench (., or the installed one)")
