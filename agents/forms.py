@@ -30,7 +30,7 @@ largebuffer = _forms("a replay that outlasts a task", "dqn:LargeBuffer", **_DQN)
 packnet = _forms("freezes a share of the weights for each task", "dqn:PackNet", **_DQN)
 pt_dqn = _forms("permanent and transient Q-networks", "dqn:PTDQN", **_DQN)
 fame = _forms("fast and meta learners", "dqn:Fame", **_DQN)
-fame_guided = _forms("FAME, whose meta learner acts on a revisit", "dqn:FameGuided", **_DQN)
+fame_guided = _forms("FAME, whose meta learner guides a fresh fast one", "dqn:FameGuided", **_DQN)
 
 # The same methods on PPO, where a suite has several environments at once
 _PPO: dict[str, Any] = {"gpu": True, "parallel": True}

@@ -5,7 +5,7 @@ import sys
 import pytest
 from hypothesis import settings
 
-from crlbench import environments
+from crlbench import environments, user_code
 from crlbench.cli import main
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -17,10 +17,13 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     """Whatever a test imports from its folder is forgotten, so that tests can share file names."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(environments, "_imported", {})
-    before = set(sys.modules)
+    monkeypatch.setattr(user_code, "_active", {})
+    before, path = dict(sys.modules), list(sys.path)
     yield
-    sys.path[:] = [folder for folder in sys.path if not folder.startswith(str(tmp_path))]
-    for name in sys.modules.keys() - before:
+    sys.path[:] = path
+    if "toys" in before:  # loading an agent's file imports its local modules afresh
+        sys.modules["toys"] = before["toys"]
+    for name in sys.modules.keys() - before.keys():
         if str(getattr(sys.modules[name], "__file__", "")).startswith(str(tmp_path)):
             del sys.modules[name]
 
