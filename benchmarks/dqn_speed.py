@@ -7,7 +7,11 @@ Both have one thread, the same network, batch 64 and one Adam update a step.
 """
 
 import argparse
+import cProfile
+import math
+import pstats
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -24,19 +28,42 @@ from crlbench.run import Run
 
 SUITE = crlbench.load_suite("minatar")
 WARM_UP = 300
+PARTS = {
+    "forward": ("kernel", "forward"),
+    "backward and Adam": ("kernel", "backward"),
+    "environment": ("env", "step"),
+}
+
+
+def warmed_up(game: str, steps: int, device: str) -> Life:
+    alone = SUITE.model_copy(update={"sequences": [[game]], "default_sequence": 0})
+    entry = make_entry("reset", alone, "paper", device=device)
+    life = Life([Run(entry, 0, 1)], entry.code.load())
+    life.advance(math.inf, steps)
+    return life
 
 
 def ours(game: str, steps: int, device: str) -> float:
     """Seconds for `steps` steps of the real loop: environment, acting, replay and learning."""
-    alone = SUITE.model_copy(update={"sequences": [[game]], "default_sequence": 0})
-    entry = make_entry("reset", alone, "paper", device=device)
-    life = Life([Run(entry, 0, 1)], entry.code.load())
-    while life.steps < WARM_UP:
-        life.advance(0)
+    life = warmed_up(game, WARM_UP, device)
     first, start = life.steps, time.perf_counter()
     while life.steps < first + steps:
         life.advance(0.05)
     return (time.perf_counter() - start) * steps / (life.steps - first)
+
+
+def profile(game: str, after: int, steps: int) -> None:
+    """Where a step's time goes, once the agent has learned for a while."""
+    life, profiler = warmed_up(game, after, "cpu"), cProfile.Profile()
+    start = time.perf_counter()
+    life.advance(math.inf, steps)
+    rate = steps / (time.perf_counter() - start)
+    profiler.runcall(life.advance, math.inf, steps)
+    calls = pstats.Stats(profiler).stats.items()
+    spent = {(Path(file).stem, name): times[3] for (file, _, name), times in calls}
+    shares = {part: spent[call] / spent["loop", "advance"] for part, call in PARTS.items()}
+    shares["the rest"] = 1 - sum(shares.values())
+    print(f"{game}: {rate:,.0f} steps/s;", ", ".join(f"{k} {v:.0%}" for k, v in shares.items()))
 
 
 class Trunk(BaseFeaturesExtractor):
@@ -79,7 +106,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", type=int, default=3000, help="timed steps a game")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--profile", type=int, metavar="N", help="ours alone, after N steps")
     options = parser.parse_args()
+    if options.profile:
+        with one_thread():
+            for game in SUITE.tasks:
+                profile(game, options.profile, options.steps)
+        parser.exit()
     print(f"{'steps/s':18}", *(f"{game:>15}" for game in [*SUITE.tasks, "all three"]))
     with one_thread():
         for name, measure in ("crlbench", ours), ("Stable-Baselines3", stable_baselines):
