@@ -83,3 +83,10 @@ def test_the_readmes_rows_are_the_committed_boards():
     board = (ROOT / "leaderboards/minatar/quick/README.md").read_text()
     rows = re.findall(r"^\| \d+ (\|.*)", PAGES[0].read_text(), re.M)  # less the rank
     assert len(rows) >= 8 and all(row in board for row in rows)
+
+
+def test_the_reproductions_tables_are_what_the_committed_runs_give(capsys):
+    runpy.run_path(str(ROOT / "audit/tables.py"), run_name="__main__")
+    tables = capsys.readouterr().out.strip().split("\n\n")
+    page = (ROOT / "docs/reproduction.md").read_text()
+    assert len(tables) == 4 and all(table in page for table in tables)

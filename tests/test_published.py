@@ -16,14 +16,16 @@ from crlbench.verification import verify
 
 MINATAR = "random reset finetune multihead largebuffer packnet pt-dqn fame"
 ROOT = Path(__file__).parent.parent
-ENTRIES = sorted((ROOT / "leaderboards").rglob("*.parquet"))
+CHECKOUTS = [ROOT, ROOT / "audit"]
+ENTRIES = sorted(path for one in CHECKOUTS for path in (one / "leaderboards").rglob("*.parquet"))
 
 
 def test_every_entry_verifies_and_every_table_is_what_the_parquet_gives():
-    assert verify(ROOT) == (len(ENTRIES), [])
+    counts, problems = zip(*map(verify, CHECKOUTS), strict=True)
+    assert (sum(counts), problems) == (len(ENTRIES), ([], []))
 
 
-@pytest.mark.parametrize("path", ENTRIES, ids=lambda path: f"{path.parts[-3]}/{path.stem}")
+@pytest.mark.parametrize("path", ENTRIES, ids=lambda path: "/".join(path.parts[-3:]))
 def test_a_reference_entrys_command_makes_that_entry_today(path):
     """So a change of a preset or of an agent's version fails here until its entries are rerun."""
     card = read_card(path)
