@@ -135,6 +135,20 @@ def test_targets_bootstrap_unless_the_episode_terminated():
     assert agent.targets(batch)[0] == approx([1 + 0.5 * agent.target(states)[0, 0].max(), 2])
 
 
+def test_targets_come_from_a_network_that_is_copied_only_every_so_often():
+    agent, rng = dqn.DQN(SPEC, batch_size=8, target_every=50), np.random.default_rng(0)
+    states = agent.encode(STATES)[None]
+    batch = dqn.Batch(states, None, np.zeros((1, 64)), states, np.zeros((1, 64), bool))
+    at_birth = 0.5 * agent.online(states).max(-1)
+    feed(agent, 49, rng)
+    assert np.abs(0.5 * agent.online(states).max(-1) - at_birth).min() > 1e-4
+    np.testing.assert_array_equal(agent.targets(batch), at_birth)
+    feed(agent, 1, rng)
+    copied = 0.5 * agent.online(states).max(-1)
+    feed(agent, 49, rng)
+    np.testing.assert_array_equal(agent.targets(batch), copied)
+
+
 def test_replay_holds_bits():
     *_, life = lives("largebuffer", "minatar", "smoke")
     assert sum(column[0].nbytes for column in life.agent.replay.columns) == 2 * 100 + 8 + 8 + 1

@@ -73,16 +73,9 @@ def changed(before, after):
     return {name for name in before if not np.array_equal(before[name], after[name])}
 
 
-def parallel_cues(look, steps):
-    path = cue_suite(look, steps)
-    text = path.read_text().replace("steps_per_task", f"num_envs = {ROWS}\nsteps_per_task")
-    path.write_text(text)
-    return path
-
-
 @pytest.mark.parametrize("look", Cue.SPACES)
 def test_the_default_settings_learn_from_every_kind_of_observation(look):
-    results = crlbench.evaluate("finetune", parallel_cues(look, 1536), sequences=[0])
+    results = crlbench.evaluate("finetune", cue_suite(look, 1536, num_envs=ROWS), sequences=[0])
     assert results.evaluations.filter(stage="before")["score"].mean() > 0.85
     assert "cf_kl" in results.distances["kind"]
 
@@ -91,7 +84,7 @@ def test_the_default_settings_learn_from_every_kind_of_observation(look):
 def test_it_repeats_resumes_and_is_undisturbed_by_evaluation(name, monkeypatch):
     monkeypatch.setattr(checking, "STEPS", 96)
     monkeypatch.setattr(checking, "OnlyBetweenTasksError", ())  # they are saved inside tasks too
-    assert not crlbench.check(name, parallel_cues("planes", 96), settings=SMALL).findings
+    assert not crlbench.check(name, cue_suite("planes", 96, num_envs=ROWS), settings=SMALL).findings
 
 
 @pytest.mark.parametrize("method", METHODS)

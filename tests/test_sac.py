@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
-from toys import live, write_suite
+from toys import aim_suite, live, write_suite
 
 import crlbench
 from crlbench import Spec, Step, UsageError, checking
@@ -250,19 +250,13 @@ def test_the_probes_winner_becomes_the_actor(winner):
     assert np.array_equal(agent.critics.weights(), critics.weights()) == (winner == "fast")
 
 
-def aiming(steps=400, sequence="ab", **kwargs):
-    tasks = {x: {"env": "toys:Aim-v0", "kwargs": {"task": i} | kwargs} for i, x in enumerate("ab")}
-    rules = {"episodes": 1, "max_steps": 1}
-    return write_suite("aims", steps, sequences=[list(sequence)], tasks=tasks, evaluation=rules)
-
-
 @pytest.mark.parametrize(
     ("agent", "keeps"),
     [("reset", False), ("packnet", True), ("fame", True), ("fame-wd", True)],
 )
 def test_they_learn_a_users_continuous_suite_and_some_keep_it(agent, keeps):
     settings = (FAME if "fame" in agent else SMALL) | {"learning_rate": 5e-3}
-    results = crlbench.evaluate(agent, aiming(), settings=settings)
+    results = crlbench.evaluate(agent, aim_suite(), settings=settings)
     scores = results.evaluations
     assert scores.filter(stage="before")["score"].min() > -0.1
     assert (scores.filter(stage="after", position=1, task="a")["score"].item() > -0.1) == keeps
@@ -274,12 +268,12 @@ def test_it_repeats_resumes_and_is_undisturbed_by_evaluation(agent, monkeypatch)
     monkeypatch.setattr(checking, "STEPS", 60)
     monkeypatch.setattr(checking, "OnlyBetweenTasksError", ())  # they are saved inside tasks too
     settings = FAME | {"meta_updates": 2} if "fame" in agent else SMALL
-    report = crlbench.check(agent, aiming(), settings=settings)
+    report = crlbench.check(agent, aim_suite(), settings=settings)
     assert not report.findings and len(report.passed) == 6
 
 
 def test_average_is_reset_on_the_first_task_only():
-    reset, average = (live(name, aiming(60), **SMALL) for name in ("reset", "average"))
+    reset, average = (live(name, aim_suite(60), **SMALL) for name in ("reset", "average"))
     curves = [life.recorders[0].tables["curves"] for life in (reset, average)]
     assert curves[0][:5] == curves[1][:5] and curves[0] != curves[1]
 

@@ -158,13 +158,24 @@ def write_suite(name="levers", steps=40, noise=0.0, seeds=(1, 2, 3), **changes):
     return path
 
 
-def cue_suite(look="bits", steps=600, sequence=("a", "b")):
+def cue_suite(look="bits", steps=600, sequence=("a", "b"), num_envs=1):
     tasks = {
         name: {"env": "toys:Cue-v0", "kwargs": {"task": task, "look": look}}
         for task, name in enumerate("ab")
     }
-    rules = {"episodes": 20, "max_steps": 1}
-    return write_suite("cues", steps, sequences=[list(sequence)], tasks=tasks, evaluation=rules)
+    return write_suite(
+        "cues",
+        sequences=[list(sequence)],
+        tasks=tasks,
+        evaluation={"episodes": 20, "max_steps": 1},
+        budgets={"quick": {"steps_per_task": steps, "num_envs": num_envs}},
+    )
+
+
+def aim_suite(steps=400, sequence="ab"):
+    tasks = {name: {"env": "toys:Aim-v0", "kwargs": {"task": i}} for i, name in enumerate("ab")}
+    rules = {"episodes": 1, "max_steps": 1}
+    return write_suite("aims", steps, sequences=[list(sequence)], tasks=tasks, evaluation=rules)
 
 
 def give_constants(path):
