@@ -22,7 +22,7 @@ def _predicting(summary: str, *choices: Choice) -> list[Form]:
 random = _forms("uniform random play", "uniform:Random", actions="any", parallel=True)
 
 # The DQN family
-_DQN: dict[str, Any] = {"gpu": True, "cohorts": True}
+_DQN: dict[str, Any] = {"gpu": True}
 reset = _forms("learns each task from scratch", "dqn:Reset", **_DQN)
 finetune = _forms("keeps learning with one network", "dqn:Finetune", **_DQN)
 multihead = _forms("a shared trunk, and one head a task", "dqn:MultiHead", **_DQN)
@@ -103,3 +103,5 @@ td_lambda = _predicting(_TD_LAMBDA, "ptd:TDLambda") + _forms(
 )
 etd = _predicting("Emphatic TD, with a fixed interest", "ptd:ETD")
 etd_variable = _predicting("Emphatic TD, with interest by preference", "ptd:ETDVariable")
+
+AGENTS = {k.replace("_", "-"): v for k, v in dict(globals()).items() if isinstance(v, list)}

@@ -7,8 +7,8 @@ import numpy as np
 from polars import col
 
 import crlbench
-from crlbench.metrics import curve_means, own_scores, score_matrix
 from crlbench.reports.tables import number
+from crlbench.scoring.metrics import curve_means, own_scores, score_matrix
 
 GAMES = {"breakout": "Breakout", "space-invaders": "SpaceInvaders", "freeway": "Freeway"}
 SUITE = crlbench.load_suite("minatar")

@@ -16,9 +16,9 @@ import numpy as np
 
 import crlbench
 from crlbench import Array
-from crlbench.stepping import Environments
 from crlbench.suites.craftax import game
 from crlbench.suites.craftax.env import Craftax
+from crlbench.training.environments import Environments
 
 ENVS, ROUNDS = 64, 10
 Stepper = Callable[[Array], Any]

@@ -20,11 +20,11 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 import crlbench
-from crlbench.environments import make_env
-from crlbench.execution import one_thread
-from crlbench.loop import Life
-from crlbench.planning import make_entry
-from crlbench.run import Run
+from crlbench.core.run import Run
+from crlbench.jobs.execution import one_thread
+from crlbench.jobs.planning import make_entry
+from crlbench.training.building import make_env
+from crlbench.training.loop import Life
 
 SUITE = crlbench.load_suite("minatar")
 WARM_UP = 300
@@ -38,7 +38,7 @@ PARTS = {
 def warmed_up(game: str, steps: int, device: str) -> Life:
     alone = SUITE.model_copy(update={"sequences": [[game]], "default_sequence": 0})
     entry = make_entry("reset", alone, "paper", device=device)
-    life = Life([Run(entry, 0, 1)], entry.code.load())
+    life = Life(Run(entry, 0, 1), entry.code.load())
     life.advance(math.inf, steps)
     return life
 

@@ -15,12 +15,12 @@ from pathlib import Path
 import numpy as np
 
 import crlbench
-from crlbench import store
-from crlbench.board import published_folder
-from crlbench.environments import make_env
-from crlbench.loop import Life
-from crlbench.planning import make_entry
-from crlbench.run import Run
+from crlbench.commands.leaderboard import published_folder
+from crlbench.core.run import Run
+from crlbench.jobs.planning import make_entry
+from crlbench.results import store
+from crlbench.training.building import make_env
+from crlbench.training.loop import Life
 
 SUITE = crlbench.load_suite("minatar")
 
@@ -68,7 +68,7 @@ def step(steps=20_000):
         run, env = Run(make_entry(Idle, alone, "paper"), 0, 1), make_env(SUITE, game)
         env.reset(seed=1)
         own = min(timed(bare, env) for _ in range(5)) / steps
-        lives = (Life([run], Idle) for _ in range(5))
+        lives = (Life(run, Idle) for _ in range(5))
         whole = min(timed(harnessed, life) / life.steps for life in lives)
         print(f"{game}: the environment takes {own * 1e6:.1f} µs, and the harness adds", end=" ")
         print(f"{(whole - own) * 1e6:.1f} µs")

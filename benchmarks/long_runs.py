@@ -13,10 +13,10 @@ from pathlib import Path
 import psutil
 
 import crlbench
-from crlbench.checkpoint import Checkpoint
-from crlbench.execution import Event, Job, Outcome, Progress, execute
-from crlbench.planning import make_entry
-from crlbench.run import Run
+from crlbench.core.run import Run
+from crlbench.jobs.checkpoint import Checkpoint
+from crlbench.jobs.execution import Event, Job, Outcome, Progress, execute
+from crlbench.jobs.planning import make_entry
 
 if __name__ == "__main__":
     suite = crlbench.load_suite("minatar").with_steps("quick", 500_000)

@@ -20,12 +20,12 @@ import torch
 
 import crlbench
 from crlbench.agents.probe import META
-from crlbench.checkpoint import Checkpoint
-from crlbench.environments import make_env
-from crlbench.execution import one_thread
-from crlbench.loop import Life
-from crlbench.planning import make_entry
-from crlbench.run import Run
+from crlbench.core.run import Run
+from crlbench.jobs.checkpoint import Checkpoint
+from crlbench.jobs.execution import one_thread
+from crlbench.jobs.planning import make_entry
+from crlbench.training.building import make_env
+from crlbench.training.loop import Life
 
 CARTPOLE = """
 name = "cartpole-v1"
@@ -39,7 +39,7 @@ SOLVED, WINDOW = 195, 20  # a mean return over this many training episodes
 
 def life_of(agent: str, suite, seed: int, device: str, **settings) -> Life:
     entry = make_entry(agent, suite, "paper", settings, device=device)
-    return Life([Run(entry, 0, seed)], entry.code.load())
+    return Life(Run(entry, 0, seed), entry.code.load())
 
 
 def stable_baselines(life: Life):
@@ -47,7 +47,7 @@ def stable_baselines(life: Life):
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
 
-    run, agent = life.runs[0], life.agent
+    run, agent = life.run, life.agent
     envs = make_vec_env(lambda: make_env(life.suite, run.tasks[0]), agent.spec.num_envs, run.seed)
     rollout = agent.rollout_steps / agent.spec.steps_per_task  # its clock reads one rollout later
     return PPO(
@@ -90,7 +90,7 @@ def learning(cartpole: Path, device: str, seeds: int = 8) -> None:
 
     def ours(life: Life) -> int:
         returns = []
-        life.recorders[0].episode = lambda position, episode, policy: returns.append(episode.score)
+        life.recorder.episode = lambda position, episode, policy: returns.append(episode.score)
         while not solved(returns) and life.steps < life.budget.length:
             life.advance(0)
         return life.steps
@@ -134,7 +134,7 @@ def memory(cartpole: Path, device: str) -> None:
     while not agent.updates:
         life.advance(0)
     peak(f"learning, with {len(agent.store):,} pairs")
-    checkpoint = Checkpoint(life.runs, cartpole.parent)
+    checkpoint = Checkpoint(life.run, cartpole.parent)
     checkpoint.save(life, between_tasks=False)
     peak("while saving a checkpoint")
     del life, agent

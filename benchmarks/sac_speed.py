@@ -15,12 +15,12 @@ import numpy as np
 from stable_baselines3 import SAC
 
 import crlbench
-from crlbench.environments import make_env
-from crlbench.execution import one_thread
-from crlbench.loop import Life
-from crlbench.planning import make_entry
-from crlbench.run import Entry, Run
-from crlbench.suite import Task
+from crlbench.core.run import Entry, Run
+from crlbench.core.suite import Task
+from crlbench.jobs.execution import one_thread
+from crlbench.jobs.planning import make_entry
+from crlbench.training.building import make_env
+from crlbench.training.loop import Life
 
 ROUNDS = 5
 SOLVED = -250  # the mean return of ten episodes; random play scores about −1,200
@@ -28,7 +28,7 @@ Learner = tuple[Callable[[int], object], Callable[[np.ndarray], np.ndarray]]  # 
 
 
 def ours(entry: Entry, seed: int) -> Learner:
-    life = Life([Run(entry, 0, seed)], entry.code.load())
+    life = Life(Run(entry, 0, seed), entry.code.load())
     return lambda steps: life.advance(1e9, steps), lambda seen: life.agent.policy(None)(seen, None)
 
 

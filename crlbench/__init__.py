@@ -1,25 +1,27 @@
 """A benchmark and evaluation harness for continual reinforcement learning."""
 
+import sys
 from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .errors import RunError, UsageError
+from .core.errors import RunError, UsageError
 
 if TYPE_CHECKING:
-    from .board import leaderboard
-    from .calibration import calibrate
-    from .catalogue import Form, list_agents
-    from .checking import check
-    from .comparison import compare
+    from .commands.calibrate import calibrate
+    from .commands.check import check
+    from .commands.compare import compare
+    from .commands.evaluate import evaluate
+    from .commands.leaderboard import leaderboard
+    from .commands.status import status
+    from .commands.tune import tune
+    from .core.catalogue import Form, list_agents
+    from .core.protocol import Agent, Array, Policy, Spec, Step, Truth
+    from .core.suite import list_suites, load_suite
     from .mdp import MDP
-    from .protocol import Agent, Array, Policy, Spec, Step, Truth
     from .reports.plots import plot
-    from .results import Results, load_results
-    from .runner import evaluate
-    from .statuses import status
-    from .suite import list_suites, load_suite
-    from .tuning import tune
+    from .results.tables import Results, load_results
 
 __version__ = "0.2.0"
 __all__ = [
@@ -48,26 +50,32 @@ __all__ = [
     "tune",
 ]
 
-# In a checkout, agents/, suites/ and leaderboards/ lie beside this package, not inside it.
-_checkout = Path(__file__).parent.parent
-if (_checkout / "pyproject.toml").is_file() and (_checkout / "leaderboards").is_dir():
-    __path__.append(str(_checkout))
+
+class _BesideThePackage:
+    """In a clone, agents/, suites/ and leaderboards/ lie beside this package, not inside it."""
+
+    clone = Path(__file__).parent.parent
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> ModuleSpec | None:
+        if name in ("crlbench.agents", "crlbench.suites", "crlbench.leaderboards"):
+            return PathFinder.find_spec(name, [str(self.clone)])
+        return None
+
+
+if all((_BesideThePackage.clone / name).exists() for name in ("pyproject.toml", "leaderboards")):
+    sys.meta_path.insert(0, _BesideThePackage())
 
 # Imported on first use, so that `--help` loads neither NumPy nor polars.
 _HOMES = {
-    "board": ["leaderboard"],
-    "calibration": ["calibrate"],
-    "catalogue": ["Form", "list_agents"],
-    "checking": ["check"],
-    "comparison": ["compare"],
+    "core.catalogue": ["Form", "list_agents"],
+    "core.protocol": ["Agent", "Array", "Policy", "Spec", "Step", "Truth"],
+    "core.suite": ["list_suites", "load_suite"],
     "mdp": ["MDP"],
-    "protocol": ["Agent", "Array", "Policy", "Spec", "Step", "Truth"],
     "reports.plots": ["plot"],
-    "results": ["Results", "load_results"],
-    "runner": ["evaluate"],
-    "statuses": ["status"],
-    "suite": ["list_suites", "load_suite"],
-    "tuning": ["tune"],
+    "results.tables": ["Results", "load_results"],
+} | {
+    f"commands.{verb}": [verb]
+    for verb in ("calibrate", "check", "compare", "evaluate", "leaderboard", "status", "tune")
 }
 
 if not TYPE_CHECKING:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .distances import Outputs, cf_distances
-from .protocol import Array
+from .core.protocol import Array
+from .training.distances import Outputs, cf_distances
 
 MAX_SWEEPS = 1_000_000
 CONVERGED, TIED = 1e-12, 1e-9  # differences in value that count as none

@@ -15,21 +15,21 @@ from typing import Any
 
 import numpy as np
 
-from .distances import Outputs, cf_distances
-from .environments import describe, make_env
-from .errors import UsageError
-from .evaluation import play, true_values
-from .execution import one_thread
-from .loop import Life
+from .core.errors import UsageError
+from .core.protocol import Array
+from .core.randomness import isolated
+from .core.run import Run
+from .core.suite import Evaluation, Suite, load_suite
+from .jobs.execution import one_thread
+from .jobs.planning import action_kind, make_entry
 from .mdp import MDP, greedy
-from .planning import action_kind, make_entry
-from .protocol import Array
-from .randomness import isolated
 from .reports import printable
 from .reports.brief import brief
 from .reports.tables import MISSING, Cell, Column, Table
-from .run import Run
-from .suite import Evaluation, Suite, load_suite
+from .training.building import describe, make_env
+from .training.distances import Outputs, cf_distances
+from .training.evaluation import play, true_values
+from .training.loop import Life
 
 SEED = 3001
 RULES = Evaluation(episodes=20, max_steps=300)
@@ -126,7 +126,7 @@ def _estimated(suite: Suite, budget: str, tasks: list[str]) -> Pairs:
         print(f"Training a specialist for {printable(task)}.", file=sys.stderr)
         run, cls = Run(entry, sequence, SEED), entry.code.load()
         with one_thread(), isolated(run.stream("globals")):
-            life = Life([run], cls)
+            life = Life(run, cls)
             while not life.finished:
                 life.advance(60)
             specialists[task] = life.agent.policy(None)

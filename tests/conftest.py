@@ -5,8 +5,9 @@ import sys
 import pytest
 from hypothesis import settings
 
-from crlbench import environments, user_code
 from crlbench.cli import main
+from crlbench.core import user_code
+from crlbench.training import building as environments
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")

@@ -22,9 +22,9 @@ import numpy as np
 import psutil
 from toys import Averager, write_suite
 
-import crlbench.results
-import crlbench.runner
-from crlbench import store
+import crlbench.commands.evaluate
+import crlbench.results.tables
+from crlbench.results import store
 
 RUNS, STEPS = 3, 600
 OUT = Path("results")

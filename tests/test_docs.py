@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import crlbench
-from crlbench import checking
 from crlbench.cli.parser import build_parser
+from crlbench.commands import check as checking
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 import crlbench
-from crlbench import store
-from crlbench.cards import read_card
 from crlbench.cli.parser import build_parser
-from crlbench.planning import make_entry
-from crlbench.settings import Typed
-from crlbench.verification import verify
+from crlbench.commands.verify import verify
+from crlbench.core.settings import Typed
+from crlbench.jobs.planning import make_entry
+from crlbench.results import store
+from crlbench.results.cards import read_card
 
 MINATAR = "random reset finetune multihead largebuffer packnet pt-dqn fame"
 ROOT = Path(__file__).parent.parent

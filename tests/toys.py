@@ -9,10 +9,10 @@ import tomli_w
 from polars.testing import assert_frame_equal
 
 import crlbench
-from crlbench.constants import Constants, TaskConstants, save_constants
-from crlbench.loop import Life
-from crlbench.planning import make_entry
-from crlbench.run import Run
+from crlbench.core.run import Run
+from crlbench.jobs.planning import make_entry
+from crlbench.scoring.constants import Constants, TaskConstants, save_constants
+from crlbench.training.loop import Life
 
 TABLES = ("curves", "evaluations", "distances", "diagnostics")
 
@@ -270,9 +270,9 @@ def spy(told="nothing"):
     return Spy
 
 
-def live(agent, path, pairs=((0, 1),), **settings):
+def live(agent, path, **settings):
     entry = make_entry(agent, crlbench.load_suite(path), "quick", settings, device="cpu")
-    life = Life([Run(entry, *pair) for pair in pairs], entry.code.load())
+    life = Life(Run(entry, 0, 1), entry.code.load())
     while not life.finished:
         life.advance(10)
     return life

@@ -58,4 +58,4 @@ class DeviceEngine(HostEngine):
 
 
 def engine_for(spec: Spec) -> HostEngine:
-    return DeviceEngine(spec.device) if spec.stacked else HostEngine()
+    return DeviceEngine(spec.device) if spec.device != "cpu" else HostEngine()

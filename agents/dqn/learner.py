@@ -81,7 +81,7 @@ class DQN:
         self.update_every, self.target_every = update_every, target_every
         self.epsilon, self.anneal_steps = epsilon, anneal_steps
 
-        self.rngs = [np.random.default_rng(seed) for seed in spec.seeds]
+        self.rngs = [np.random.default_rng(seed) for seed in [spec.seed]]
         self.every_run = np.ones(len(self.rngs), bool)
         self.encode = Encoding(spec.observation_space)
         self.architecture = Architecture(self.encode, self.num_actions, filters, units)
@@ -103,8 +103,6 @@ class DQN:
             left = max(self.annealed_at[run] - self.steps, 0) / max(self.anneal_steps, 1)
             if rng.random() < self.epsilon + (1 - self.epsilon) * left:
                 actions[run] = rng.integers(self.num_actions)
-        if self.spec.stacked:
-            self.update(ahead=1)
         return actions
 
     def greedy_actions(self, states: Array) -> Array:
@@ -172,7 +170,7 @@ class DQN:
         return np.array([self.architecture.initial_weights(rng) for rng in self.rngs])
 
     def network(self, weights: Array, optimiser: Literal["adam", "sgd"] = "adam") -> Network:
-        device, stacked = self.spec.device, self.spec.stacked
+        device, stacked = self.spec.device, self.spec.device != "cpu"
         return make_network(self.architecture, weights, device, optimiser, stacked)
 
     def restart(self, weights: Array, runs: Array) -> None:

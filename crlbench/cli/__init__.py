@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from ..errors import RunError, Stopped, UsageError
+from ..core.errors import RunError, Stopped, UsageError
 from ..reports import printable
 from .commands import COMMANDS
 from .parser import build_parser

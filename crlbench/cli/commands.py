@@ -4,11 +4,11 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..errors import RunError, UsageError
+from ..core.errors import RunError, UsageError
 
 if TYPE_CHECKING:
-    from ..results import Results
-    from ..suite import Suite
+    from ..core.suite import Suite
+    from ..results.tables import Results
 
 Assignments = list[tuple[str, str]]
 MAX_MATRICES = 30
@@ -19,7 +19,7 @@ def _say(text: str) -> None:
 
 
 def _once_each(assignments: Assignments) -> dict[str, Any]:
-    from ..settings import Typed
+    from ..core.settings import Typed
 
     values: dict[str, Any] = {}
     for key, value in assignments:
@@ -29,8 +29,8 @@ def _once_each(assignments: Assignments) -> dict[str, Any]:
 
 
 def evaluate(suite: str, settings: Assignments, **options: Any) -> None:
-    from ..runner import evaluate
-    from ..suite import load_suite
+    from ..commands.evaluate import evaluate
+    from ..core.suite import load_suite
 
     loaded = load_suite(suite)
     try:
@@ -44,7 +44,7 @@ def evaluate(suite: str, settings: Assignments, **options: Any) -> None:
 
 
 def status(out: Path, format: str) -> None:
-    from ..statuses import status
+    from ..commands.status import status
 
     print(status(out).render(format), end="")
 
@@ -52,9 +52,9 @@ def status(out: Path, format: str) -> None:
 def _show_runs(results: "Results", suite: "Suite", budget: str, out: Path) -> None:
     from polars import col
 
-    from ..board import leaderboard
+    from ..commands.leaderboard import leaderboard
     from ..reports.terminal import runs_text
-    from ..results import load_results
+    from ..results.tables import load_results
 
     if len(results.runs) <= MAX_MATRICES:
         print(runs_text(results, suite, budget))
@@ -69,7 +69,7 @@ def _show_runs(results: "Results", suite: "Suite", budget: str, out: Path) -> No
 
 
 def leaderboard(format: str, needs: list[str], **options: Any) -> None:
-    from ..board import leaderboard
+    from ..commands.leaderboard import leaderboard
 
     told = [one.strip() for given in needs for one in given.split(",")]
     print(leaderboard(needs=told, **options).render(format), end="")
@@ -84,7 +84,7 @@ def listing(agent: str | None, suite: str, budget: str) -> None:
 def new_agent(name: str) -> None:
     import shlex
 
-    from ..scaffold import new_agent
+    from ..commands.new_agent import new_agent
 
     path, class_name = new_agent(name)
     agent = shlex.quote(f"{path}:{class_name}")
@@ -94,7 +94,7 @@ def new_agent(name: str) -> None:
 
 
 def check(settings: Assignments, **options: Any) -> int:
-    from ..checking import check
+    from ..commands.check import check
 
     report = check(settings=_once_each(settings), **options)
     print(report)
@@ -102,8 +102,8 @@ def check(settings: Assignments, **options: Any) -> int:
 
 
 def compare(a: str, b: str, format: str, **options: Any) -> None:
-    from ..board import leaderboard
-    from ..comparison import compare
+    from ..commands.compare import compare
+    from ..commands.leaderboard import leaderboard
 
     print(compare(leaderboard(**options), a, b).render(format), end="")
 
@@ -111,7 +111,7 @@ def compare(a: str, b: str, format: str, **options: Any) -> None:
 def plot(
     kind: str, agent: list[str], sequence: int | None, width: float, out: Path | None, **board: Any
 ) -> None:
-    from ..board import leaderboard
+    from ..commands.leaderboard import leaderboard
     from ..reports.plots import plot
 
     out = out or Path(f"{kind}.png")
@@ -120,7 +120,7 @@ def plot(
 
 
 def tune(settings: Assignments, grid: Assignments, search: Assignments, **options: Any) -> None:
-    from ..tuning import read_range, read_values, tune
+    from ..commands.tune import read_range, read_values, tune
 
     outcome = tune(
         settings=_once_each(settings),
@@ -132,10 +132,10 @@ def tune(settings: Assignments, grid: Assignments, search: Assignments, **option
 
 
 def calibrate(suite: str, **options: Any) -> None:
-    from ..calibration import calibrate
-    from ..constants import constants_path
+    from ..commands.calibrate import calibrate
+    from ..core.suite import load_suite
     from ..reports.listing import constants_text
-    from ..suite import load_suite
+    from ..scoring.constants import constants_path
 
     loaded = load_suite(suite)
     print(constants_text(calibrate(loaded, **options)))
@@ -149,14 +149,14 @@ def distances(format: str, **options: Any) -> None:
 
 
 def submit(**options: Any) -> None:
-    from ..submission import submit
+    from ..commands.submit import submit
 
     print("Commit these files, and open a pull request:", *submit(**options), sep="\n  ")
 
 
 def verify(checkout: Path | None, write: bool, rerun: Path | None) -> int:
+    from ..commands.verify import repeat_run, verify
     from ..reports import printable
-    from ..verification import repeat_run, verify
 
     if rerun is not None:
         same, message = repeat_run(rerun)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .. import __version__
-from ..errors import UsageError, unknown
+from ..core.errors import UsageError, unknown
 from ..reports import BRIEF_FORMATS, FORMATS, PLOTS
 
 MAX_NUMBERS = 100_000
@@ -74,7 +74,6 @@ SHARED: dict[str, dict[str, Any]] = {
 PLACEMENT: dict[str, dict[str, Any]] = {
     "--jobs": {"type": int, "metavar": "N", "help": "runs side by side (1; with slurm, 256)"},
     "--executor": {"default": "local", "help": "local (the default), slurm or dask"},
-    "--cohort": {"type": int, "metavar": "N", "help": "DQN runs in lockstep on a GPU (up to 32)"},
     "--checkpoint-every": {"type": float, "metavar": "SECONDS", "help": "whatever it costs"},
     "--address": {"help": "of the Dask scheduler, as in tcp://HOST:8786"},
     "--partition": {"help": "Slurm's"},

@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ..errors import unknown
+from ..core.errors import unknown
 
 if TYPE_CHECKING:
-    from ..board import Board
+    from ..scoring.board import Board
 
 # Each format's module and function.
 FORMATS = {

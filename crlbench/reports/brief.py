@@ -1,6 +1,6 @@
 """A short report of paragraphs and tables, for the terminal or as Markdown."""
 
-from ..errors import unknown
+from ..core.errors import unknown
 from . import BRIEF_FORMATS, printable
 from .markdown import escape, table_markdown
 from .tables import Table

@@ -6,8 +6,8 @@ import json
 import math
 from typing import Any
 
-from ..board import Board, Row
-from ..metrics import DISTANCES, MAIN
+from ..scoring.board import Board, Row
+from ..scoring.metrics import DISTANCES, MAIN
 
 
 def records(board: Board) -> list[dict[str, Any]]:

@@ -15,11 +15,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from polars import col
 
-from .. import metrics
-from ..errors import UsageError
-from ..metrics import VISIT, TaskTable
-from ..results import Results
-from ..suite import Suite
+from ..core.errors import UsageError
+from ..core.suite import Suite
+from ..results.tables import Results
+from ..scoring import metrics
+from ..scoring.metrics import VISIT, TaskTable
 from . import printable
 
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C8C"]

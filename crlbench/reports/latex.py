@@ -2,7 +2,7 @@
 
 import unicodedata
 
-from ..board import Board
+from ..scoring.board import Board
 from .tables import MISSING, Cell, Column, Table, heading, notes, tables
 
 SPECIAL = {char: f"\\{char}" for char in "#$%&_{}"} | {

@@ -2,9 +2,9 @@
 
 import json
 
-from ..catalogue import agents_for, list_agents
-from ..constants import Constants
-from ..suite import list_suites, load_suite
+from ..core.catalogue import agents_for, list_agents
+from ..core.suite import list_suites, load_suite
+from ..scoring.constants import Constants
 from . import printable
 from .tables import MISSING, Cell, Column, Table, number
 from .terminal import paragraphs, table_text
@@ -30,7 +30,7 @@ def catalogue_text() -> str:
 
 
 def settings_text(agent: str, suite: str, budget: str) -> str:
-    from ..planning import make_entry
+    from ..jobs.planning import make_entry
 
     entry = make_entry(agent, load_suite(suite), budget, device="cpu")
     title = printable(f"{entry.label} on {entry.suite.name} at {budget} (needs {entry.needs})")

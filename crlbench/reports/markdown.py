@@ -3,7 +3,7 @@
 import re
 from urllib.parse import quote
 
-from ..board import Board
+from ..scoring.board import Board
 from . import printable
 from .tables import Cell, Table, heading, notes, tables
 

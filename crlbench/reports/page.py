@@ -6,9 +6,9 @@ from html import escape
 from importlib import resources
 from string import Template
 
-from ..board import Board
-from ..cards import Card
-from ..errors import UsageError
+from ..core.errors import UsageError
+from ..results.cards import Card
+from ..scoring.board import Board
 from . import printable
 from .plots import MAX_ENTRIES, draw, select
 from .tables import Cell, Column, Table, heading, notes, tables

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from ..board import Board, Row
-from ..errors import UsageError, unknown
-from ..files import replacing, require_writable
+from ..core.errors import UsageError, unknown
+from ..core.files import replacing, require_writable
+from ..scoring.board import Board, Row
 from . import PLOTS, printable
 
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..board import Board, Row
-from ..metrics import ACHIEVEMENTS, DISTANCES, Metric
-from ..statistics import Estimate
+from ..scoring.board import Board, Row
+from ..scoring.metrics import ACHIEVEMENTS, DISTANCES, Metric
+from ..scoring.statistics import Estimate
 from . import printable
 
 MISSING = "–"

@@ -10,12 +10,12 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from ..board import Board
-from ..constants import task_constants
-from ..metrics import MAIN, RAW_FORGETTING, own_scores, score_matrix, score_runs, visits
-from ..results import Results
-from ..statistics import Estimate
-from ..suite import Suite
+from ..core.suite import Suite
+from ..results.tables import Results
+from ..scoring.board import Board
+from ..scoring.constants import task_constants
+from ..scoring.metrics import MAIN, RAW_FORGETTING, own_scores, score_matrix, score_runs, visits
+from ..scoring.statistics import Estimate
 from . import printable
 from .tables import Cell, Column, Table, cell, decimals_for, heading, notes, tables
 

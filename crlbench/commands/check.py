@@ -1,0 +1,308 @@
+"""`check`: find in seconds what would spoil a week of runs.
+
+The agent lives one short life several times over, through the real loop. Each time one thing is
+changed that should make no difference.
+"""
+
+import contextlib
+import dataclasses
+import inspect
+import io
+import pickle
+import sys
+import textwrap
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.protocol import Array, Step
+from ..core.randomness import isolated
+from ..core.run import Entry, Run
+from ..core.suite import Evaluation, Suite, load_suite
+from ..jobs.execution import one_thread
+from ..jobs.pickling import OnlyBetweenTasksError, Pickler, Unpickler
+from ..jobs.planning import decides_needs, make_entry
+from ..training.distances import Outputs
+from ..training.environments import Environments, InvalidActionError, checked
+from ..training.loop import Life
+
+STEPS = 1200  # a task, if the agent is fast enough
+SECONDS = 3.5  # for one life
+TASKS = 3
+RULES = Evaluation(episodes=3, max_steps=20)
+METHODS = {
+    "act": ["observations"],
+    "observe": ["step"],
+    "policy": ["task"],
+    "begin_task": ["task"],
+    "end_task": [],
+    "diagnostics": [],
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    problem: str
+    fix: str
+
+
+@dataclass(repr=False)
+class Report:
+    title: str
+    passed: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        def wrap(label: str, text: str) -> str:
+            return textwrap.fill(text, 80, initial_indent=f"{label:8}", subsequent_indent=" " * 8)
+
+        lines = [self.title, *(wrap("ok", text) for text in self.passed)]
+        for finding in self.findings:
+            lines += [wrap("FAILED", finding.problem), wrap("  fix", finding.fix)]
+        return "\n".join([*lines, *([] if self.findings else ["No problems found."])])
+
+
+def check(
+    agent: str | type,
+    suite: str | Path | Suite = "minatar",
+    *,
+    settings: Mapping[str, Any] | None = None,
+    device: str = "auto",
+) -> Report:
+    suite = load_suite(suite)
+    budget = "smoke" if "smoke" in suite.budgets else next(iter(suite.budgets))
+    entry = make_entry(agent, suite, budget, settings, device=device)
+    cls = entry.code.load()
+    report = Report(f"{entry.label} on {suite.name}")
+
+    def passes(name: str, findings: Iterator[Finding]) -> bool:
+        found = []
+        try:
+            for finding in findings:
+                found.append(finding)
+        except (Exception, SystemExit) as error:
+            found.append(_crash(error))
+        report.findings += found
+        report.passed += [] if found else [name]
+        return not found
+
+    with contextlib.redirect_stdout(sys.stderr), one_thread():
+        trial = _Trial(entry, cls)
+        if not passes("its methods take the right arguments", _signatures(entry, cls)):
+            return report
+        if not passes("it lives a short life, with valid actions", trial.survives()):
+            return report
+        fixed = passes("its policy takes any batch, and does not learn", trial.policy_is_fixed())
+        # The last two compare lives, which means nothing if a life does not repeat.
+        if passes("the same seed gives the same life", trial.repeats()):
+            if fixed:
+                passes("evaluating leaves no trace on training", trial.ignores_evaluation())
+            passes("it resumes exactly from a pickle", trial.resumes())
+    return report
+
+
+def _signatures(entry: Entry, cls: type) -> Iterator[Finding]:
+    for name, arguments in METHODS.items():
+        method = inspect.getattr_static(cls, name, None)
+        wanted = f"def {name}({', '.join(['self', *arguments])})"
+        if isinstance(method, property) or not (method is None or callable(getattr(cls, name))):
+            yield Finding(f"{name} is not a method.", f"Write {wanted}.")
+        elif inspect.isfunction(method):
+            try:
+                inspect.signature(method).bind("self", *arguments)
+            except TypeError:
+                names = ", ".join(inspect.signature(method).parameters)
+                yield Finding(f"{name}({names}) has the wrong signature.", f"Write {wanted}.")
+    hooks = [name for name in ("begin_task", "end_task") if hasattr(cls, name)]
+    if decider := decides_needs(cls):  # its own hooks, and a reference agent's, wait for a setting
+        base = next(c for c in cls.__mro__ if c is decider or c.__module__.startswith("crlbench."))
+        hooks = [name for name in hooks if getattr(cls, name) is not getattr(base, name, None)]
+    if hooks and entry.needs == "nothing":
+        yield Finding(
+            f'{" and ".join(hooks)} would never be called, because needs is "nothing".',
+            'Set needs = "boundaries" or "task-id" in the class, or remove it.',
+        )
+
+
+def _crash(error: BaseException) -> Finding:
+    if isinstance(error, InvalidActionError):
+        in_policy = any(f.name == "play" for f in traceback.extract_tb(error.__traceback__))
+        return Finding(
+            f"{'The policy' if in_policy else 'act'} gave an invalid action. {error}",
+            "Return a NumPy array with one action for each row of observations, each finite and "
+            "inside spec.action_space. Discrete actions are integers.",
+        )
+    traceback.print_exception(error)
+    ours = str(Path(__file__).parents[1]), *(folder for folder in sys.path if "-packages" in folder)
+    frames = traceback.extract_tb(error.__traceback__)
+    if hers := [frame for frame in frames if not frame.filename.startswith(ours)]:
+        where = f"{Path(hers[-1].filename).name}, line {hers[-1].lineno}, in {hers[-1].name}"
+        return Finding(
+            f"It raised {type(error).__name__} at {where}: {error}",
+            "See the traceback above. Arrays have a leading batch axis; a policy gets batches of "
+            "any size, and is also asked about tasks that have not been seen yet.",
+        )
+    return Finding(
+        f"Its answer could not be used: {type(error).__name__}: {error}",
+        "policy(task) must return a callable policy(observations, rng), whose answers are NumPy "
+        "arrays with one row for each observation. diagnostics() must return a dict.",
+    )
+
+
+class _Watched:
+    """An agent whose actions are noted, and which is evaluated in mid-task if `meddle` is set."""
+
+    def __init__(self, agent: Any, meddle: Callable[[Any, Array], object] | None) -> None:
+        self.agent, self.meddle = agent, meddle
+        self.actions: list[bytes] = []
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # pickle asks for these before there is an agent
+            raise AttributeError(name)
+        return getattr(self.agent, name)
+
+    def observe(self, step: Step) -> None:
+        self.actions.append(step.actions.tobytes())
+        observations = step.next_observations.copy()
+        self.agent.observe(step)
+        if self.meddle and len(self.actions) % 50 == 1:
+            self.meddle(self.agent, observations)
+
+
+class _Trial:
+    def __init__(self, entry: Entry, cls: type) -> None:
+        self.entry, self.cls = entry, cls
+        self.run = self._shortened(STEPS)
+
+    def _shortened(self, steps: int) -> Run:
+        entry, suite = self.entry, self.entry.suite
+        first = suite.sequences_at(entry.budget)[suite.default_sequence]
+        other = next((task for task in first if task != first[0]), first[0])
+        suite = suite.with_sequences(entry.budget, [[first[0], other, first[0]]])
+        suite = suite.with_steps(entry.budget, steps).with_budget(entry.budget, evaluation=RULES)
+        return Run(dataclasses.replace(entry, suite=suite), 0, 0)
+
+    def _live(self, meddle: bool = False, reload: bool = False, seconds: float = 1e9) -> Life:
+        def build(spec: Any, **settings: Any) -> _Watched:
+            return _Watched(self.cls(spec, **settings), self._ask if meddle else None)
+
+        with isolated(self.run.stream("globals")):
+            life = Life(self.run, build)
+            deadline = time.monotonic() + seconds
+            stretch = life.budget.steps_per_task * 3 // 5  # so that it also pauses inside tasks
+            while not life.finished and time.monotonic() < deadline:
+                life.advance(1e9 if reload else 0.1, steps=stretch)
+                if reload and not life.finished:
+                    life = _reloaded(life)
+        return life
+
+    def _ask(self, agent: Any, observations: Array) -> list[Any]:
+        """All that a new policy says about these observations."""
+        with isolated(0):
+            return self._answers(agent.policy(self.run.task_id(self.run.tasks[0])), observations)
+
+    def _answers(self, policy: Any, observations: Array) -> list[Any]:
+        def fresh() -> Any:
+            if hasattr(policy, "reset"):
+                policy.reset(np.ones(len(observations), bool))
+            return policy
+
+        with isolated(0):
+            if self.entry.suite.goal == "prediction":
+                return [np.array(fresh().values(observations.copy()))]
+            actions = fresh()(observations.copy(), np.random.default_rng(0))
+            actions = checked(actions, self.entry.public.action_space, len(observations))
+            return [actions, *dataclasses.astuple(Outputs.of(fresh(), observations))]
+
+    def _differs(self, life: Life) -> bool:
+        traces = ((one.agent.actions, one.recorder.tables) for one in (life, self.first))
+        return len({repr(trace) for trace in traces}) > 1
+
+    def survives(self) -> Iterator[Finding]:
+        self.first = self._live(seconds=SECONDS)
+        if not self.first.finished:  # too slow for that length
+            self.run = self._shortened(max(self.first.steps // TASKS, 2))
+            self.first = self._live()
+        tables = self.first.recorder.tables
+        if any(np.isnan(row["value"]) for row in tables["distances"]):
+            yield Finding(
+                "Its policy's action values or probabilities are NaN.",
+                "Look for a diverging update, such as too high a learning rate.",
+            )
+
+    def policy_is_fixed(self) -> Iterator[Finding]:
+        envs = Environments(self.run.entry.suite, [self.run.tasks[0]] * 7, range(7))
+        observations = envs.observations
+        envs.close()
+        with isolated(0):
+            policy = self.first.agent.policy(self.run.task_id(self.run.tasks[0]))
+        before = self._answers(policy, observations)
+        for rows in [1, 2, 7] * 10:
+            try:
+                self._answers(policy, observations[:rows])
+            except InvalidActionError as error:
+                yield Finding(
+                    f"Its policy fails on a batch of {rows}. {error}",
+                    "Take the batch size from len(observations), and do not squeeze that axis.",
+                )
+                return
+        after = [self._answers(policy, observations) for _ in range(3)]
+        if any(pickle.dumps(_plain(one)) != pickle.dumps(_plain(before)) for one in after):
+            yield Finding(
+                "Its policy answers differently after use: it learns, or has its own generator.",
+                "Update nothing in it (normalisers and batch norm included), and draw only from "
+                "the rng that it is given. A policy with memory needs a reset(rows) method.",
+            )
+
+    def repeats(self) -> Iterator[Finding]:
+        if self._differs(self._live()):
+            yield Finding(
+                "The same seed gave two different lives.",
+                "Seed every generator from spec.seed, as in np.random.default_rng(spec.seed). "
+                "Keep no state in the class or the module, and none that depends on the clock.",
+            )
+
+    def ignores_evaluation(self) -> Iterator[Finding]:
+        if self._differs(self._live(meddle=True)):
+            yield Finding(
+                "Using its policy disturbs training.",
+                "The policy must draw from the rng that it is given, not the agent's, and must "
+                "change nothing in the agent: counters, normalisers, or a network's eval() mode.",
+            )
+
+    def resumes(self) -> Iterator[Finding]:
+        try:
+            life = self._live(reload=True)
+        except Exception as error:
+            yield Finding(
+                f"It cannot be pickled and loaded, so a run cannot resume: {error}",
+                "Leave open files, locks, generators and loggers out in __getstate__, and make "
+                "them again in __setstate__.",
+            )
+            return
+        if self._differs(life):
+            yield Finding(
+                "After being pickled and loaded, it behaves differently.",
+                "Keep all of its state in __getstate__. Arrays that are views of one another "
+                "come back as separate copies, so make such views again in __setstate__.",
+            )
+
+
+def _reloaded(life: Life) -> Life:
+    """With the environments as they are, since it is the agent that is on trial."""
+    file, given = io.BytesIO(), [life.envs]
+    try:
+        Pickler(file, given, life.between_tasks).dump(life)
+    except OnlyBetweenTasksError:
+        return life
+    file.seek(0)
+    return Unpickler(file, given).load()
+
+
+def _plain(answers: list[Any]) -> list[Any]:
+    return [np.asarray(part).tolist() for part in answers]

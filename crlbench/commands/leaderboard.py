@@ -1,0 +1,88 @@
+"""`leaderboard`: the published entries beside the user's own."""
+
+import typing
+from collections.abc import Collection, Iterable
+from importlib import resources
+from pathlib import Path
+
+import polars as pl
+
+from ..core.errors import unknown
+from ..core.files import slug
+from ..core.protocol import Needs
+from ..core.suite import Suite, load_suite
+from ..reports import render
+from ..reports.data import records
+from ..results.tables import Results, load_results, read_files, result_files
+from ..scoring.board import Board, add_runs, caveats, label_rows, rank_rows
+from ..scoring.constants import task_constants
+from ..scoring.statistics import Statistic
+
+Folders = str | Path | Iterable[str | Path] | Results | None
+
+
+class Leaderboard(Board):
+    """A board that can show itself."""
+
+    def render(self, format: str = "table") -> str:
+        """As "table", "markdown", "csv", "json", "latex" or "html"."""
+        return render(self, format)
+
+    def to_polars(self) -> pl.DataFrame:
+        """One row an entry, with the columns of the CSV and JSON forms."""
+        return pl.DataFrame(records(self), infer_schema_length=None)
+
+    def __repr__(self) -> str:
+        return self.render()
+
+
+def published_folder() -> Path:
+    return Path(str(resources.files("crlbench.leaderboards")))
+
+
+def leaderboard(
+    suite: str | Path | Suite,
+    *,
+    budget: str = "quick",
+    results: Folders = None,
+    published: str | Path | bool = True,
+    agents: str | Collection[str] = (),
+    needs: str | Collection[str] = (),
+    pairs: Collection[tuple[int, int]] | None = None,
+    statistic: Statistic = "mean",
+    further: bool = False,
+) -> Leaderboard:
+    """The published entries beside those in `results`, which is ./results by default.
+
+    `published` may name a checkout's leaderboards folder. `agents` keeps only those entries,
+    `needs` those that are told such things, and `pairs` the runs with those sequences and seeds.
+    """
+    suite = load_suite(suite)
+    needs = [needs] if isinstance(needs, str) else needs
+    for kind, values, known in ("needs", needs, Needs), ("statistic", [statistic], Statistic):
+        for value in values:
+            if value not in typing.get_args(known):
+                raise unknown(kind, value, typing.get_args(known))
+    board = Leaderboard(suite, budget, task_constants(suite, budget), [], [], statistic, further)
+    if published:
+        root = published_folder() if published is True else Path(published)
+        folder = root / slug(suite.name) / slug(budget)
+        files = result_files(folder) if folder.is_dir() else []
+        add_runs(board, read_files(files), pairs, published=True)
+    add_runs(board, _local(results), pairs, published=False)
+    board.rows = [row for row in board.rows if not needs or row.fact("needs") in needs]
+    label_rows(board.rows)
+    if agents:
+        named = [agents] if isinstance(agents, str) else agents
+        board.rows = list(dict.fromkeys(map(board.find, named)))
+    rank_rows(board)
+    board.notes = caveats(board) + board.notes
+    return board
+
+
+def _local(results: Folders) -> Results:
+    if isinstance(results, Results):
+        return results
+    if results is None:
+        return load_results("results") if Path("results").is_dir() else load_results()
+    return load_results(*([results] if isinstance(results, str | Path) else results))

@@ -1,0 +1,237 @@
+"""`tune`: search an agent's settings, on seeds that no official run uses."""
+
+import dataclasses
+import itertools
+import math
+import re
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from ..core.errors import RunError, UsageError
+from ..core.run import Entry, Run
+from ..core.settings import Typed, as_text
+from ..core.suite import Suite, load_suite
+from ..jobs import tuning_log
+from ..jobs.dispatch import complete
+from ..jobs.placement import Placement
+from ..jobs.planning import MAX_RUNS, make_entry, make_grid
+from ..results.cards import command_for
+from ..results.tables import Results
+from ..scoring import metrics
+from ..scoring.constants import task_constants
+from ..scoring.statistics import Estimate, estimate
+
+FIRST_SEED = 2001
+MAX_TRIALS = 10_000
+RAW = metrics.Metric("raw", "Mean raw final score")
+
+
+@dataclass(frozen=True)
+class Range:
+    """Whole numbers, if both ends are."""
+
+    low: float
+    high: float
+    log: bool = False
+
+
+@dataclass(frozen=True)
+class Trial:
+    settings: dict[str, Any]  # those that were searched
+    entry: Entry
+    score: Estimate | None  # None if a run failed
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning:
+    metric: metrics.Metric
+    trials: list[Trial]  # the best first
+    out: Path
+
+    @property
+    def best(self) -> dict[str, Any]:
+        """The settings to give to `evaluate`."""
+        return self.trials[0].entry.overrides
+
+    def __repr__(self) -> str:
+        from ..reports import printable
+        from ..reports.tables import Cell, Column, Table, cell
+        from ..reports.terminal import table_text
+
+        rows = [
+            [
+                Cell(printable(", ".join(f"{k}={as_text(v)}" for k, v in trial.settings.items()))),
+                cell(trial.score, 3, interval=False) if trial.score else Cell("failed"),
+            ]
+            for trial in self.trials
+        ]
+        columns = [Column("Settings", False), Column(self.metric.title)]
+        table = table_text(Table("Trials, the best first (mean ± standard error)", columns, rows))
+        entry = self.trials[0].entry
+        command = command_for(entry.code.given, entry.suite.source, entry.budget, self.best)
+        out = [] if self.out == Path("results") else ["--out", str(self.out)]
+        return f"{table}\n\nTo run the best on the official grid:\n{shlex.join(command + out)}"
+
+
+def read_values(text: str) -> list[Typed]:
+    """Split at the commas that are outside brackets, so that a value can be a list."""
+    return [Typed(part.strip()) for part in re.split(r",(?![^\[]*\])", text)]
+
+
+def read_range(key: str, text: str) -> Range:
+    ends = text.removesuffix(":log").split(":")
+    try:
+        low, high = (int(end) if end.lstrip("-").isdigit() else float(end) for end in ends)
+    except ValueError:
+        raise UsageError(f"Write --search {key}=LOW:HIGH or LOW:HIGH:log, not {text!r}.") from None
+    return Range(low, high, text.endswith(":log"))
+
+
+def tune(
+    agent: str | type,
+    suite: str | Path | Suite,
+    *,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    search: Mapping[str, Range | tuple[Any, ...]] | None = None,
+    trials: int | None = None,
+    budget: str = "quick",
+    settings: Mapping[str, Any] | None = None,
+    sequences: Iterable[int] | None = None,
+    repeats: int = 3,
+    first: float = 1.0,
+    device: str = "auto",
+    out: str | Path = "results",
+    quiet: bool = False,
+    **placement: Any,
+) -> Tuning:
+    """Try all of `grid`; or, given `search` or `trials`, let Optuna choose from both.
+
+    Every trial lives the same lives: `repeats` seeds of each sequence, cut to their `first` part.
+    """
+    suite, out, grid, fixed = load_suite(suite), Path(out), dict(grid or {}), dict(settings or {})
+    where = Placement(**placement, detach=False)
+    ranges = {k: v if isinstance(v, Range) else Range(*v) for k, v in (search or {}).items()}
+    _refuse_bad_search(grid, ranges, fixed, trials, repeats, first)
+    pairs = make_grid(suite, budget, sequences, range(FIRST_SEED, FIRST_SEED + repeats))
+    cut = [tasks[: math.ceil(round(first * len(tasks), 9))] for tasks in suite.sequences_at(budget)]
+    shortened = suite.with_sequences(budget, cut)
+    metric, score = _objective(suite, budget)
+
+    def plan(choice: Mapping[str, Any]) -> Entry:
+        entry = make_entry(
+            agent, shortened, budget, fixed | dict(choice), device=device, where=where
+        )
+        return dataclasses.replace(entry, official=False)
+
+    def attempt(entries: Sequence[Entry]) -> list[Trial]:
+        runs = [Run(entry, *pair) for entry in entries for pair in pairs]
+        try:
+            results = complete(runs, out / tuning_log.FOLDER, where, quiet)
+        except RunError as error:  # a setting that diverges is an answer
+            if error.blameless or error.results is None:
+                raise
+            results = error.results
+            for run in runs:
+                if run.id not in results.runs["run_id"]:
+                    tuning_log.note_failure(run, out)
+        found = []
+        for entry in entries:
+            mine = results.where(pl.col("entry_id") == entry.id)
+            values = score(mine).drop_nulls() if len(mine.runs) else pl.Series()
+            searched = {key: entry.settings[key] for key in (*grid, *ranges)}
+            found.append(
+                Trial(searched, entry, estimate(values) if len(values) == len(pairs) else None)
+            )
+        return found
+
+    if ranges or trials:
+        ends = {key: [span.low, span.high] for key, span in ranges.items()}
+        start = {key: values[0] for key, values in (grid | ends).items()}
+        for key, values in (grid | ends).items():  # refuse a bad value before any training
+            for value in values:
+                plan(start | {key: value})
+        tried = _with_optuna(grid, ranges, trials or 20, metric, lambda c: attempt([plan(c)])[0])
+    else:
+        choices = (dict(zip(grid, one, strict=True)) for one in itertools.product(*grid.values()))
+        tried = attempt([plan(choice) for choice in choices])
+    tried = list({trial.entry.id: trial for trial in tried}.values())
+    tried.sort(key=lambda trial: -metric.direction * trial.score.value if trial.score else math.inf)
+    if tried[0].score is None:
+        raise RunError("No trial finished with a score.")
+    return Tuning(metric, tried, out)
+
+
+def _refuse_bad_search(
+    grid: Mapping[str, Sequence[Any]],
+    ranges: Mapping[str, Range],
+    fixed: Mapping[str, Any],
+    trials: int | None,
+    repeats: int,
+    first: float,
+) -> None:
+    if not (grid or ranges) or not all(grid.values()):
+        raise UsageError("Say what to try, as in --grid learning_rate=1e-3,3e-4.")
+    keys = [*grid, *ranges, *fixed]
+    if twice := [key for key in keys if keys.count(key) > 1]:
+        raise UsageError(f"Give {twice[0]} to only one of --grid, --search and --set.")
+    for key, span in ranges.items():
+        if not (0 if span.log else -math.inf) < span.low < span.high < math.inf:
+            raise UsageError(f"The range of {key} must rise, and start above 0 if it is log.")
+    count = math.prod(map(len, grid.values())) if trials is None else trials
+    if not 1 <= count <= MAX_TRIALS:
+        raise UsageError(f"Ask for 1 to {MAX_TRIALS:,} trials, not {count:,}.")
+    if not 1 <= repeats <= MAX_RUNS // count:
+        raise UsageError(f"--repeats must be 1 to {MAX_RUNS // count:,}, not {repeats}.")
+    if not 0 < first <= 1:
+        raise UsageError(f"--first is a fraction of a life, above 0 and up to 1, not {first}.")
+
+
+def _objective(suite: Suite, budget: str) -> tuple[metrics.Metric, Callable[[Results], pl.Series]]:
+    """The suite's headline score, or a raw one while it has no constants."""
+    constants, headline = task_constants(suite, budget), metrics.MAIN[suite.kind][0]
+    raw = suite.kind == "retention" and not metrics.can_normalise(constants)
+
+    def score(results: Results) -> pl.Series:
+        scores = metrics.score_runs(results, suite.kind, constants)
+        if raw:
+            return scores.select(pl.selectors.starts_with(metrics.final_key(""))).mean_horizontal()
+        return scores[headline.key]
+
+    return RAW if raw else headline, score
+
+
+def _with_optuna(
+    grid: Mapping[str, Sequence[Any]],
+    ranges: Mapping[str, Range],
+    trials: int,
+    metric: metrics.Metric,
+    attempt: Callable[[dict[str, Any]], Trial],
+) -> list[Trial]:
+    """One trial at a time from a fixed seed, so that a repeated command finds its runs done."""
+    try:
+        import optuna
+    except ImportError:
+        raise UsageError("--search and --trials need Optuna: pip install optuna") from None
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=min(10, max(trials // 3, 2)))
+    study, tried = optuna.create_study(direction="maximize", sampler=sampler), []
+    for _ in range(trials):
+        asked = study.ask()
+        choice = {
+            key: values[asked.suggest_categorical(key, range(len(values)))]
+            for key, values in grid.items()
+        }
+        for key, span in ranges.items():
+            if isinstance(span.low, int) and isinstance(span.high, int):
+                choice[key] = asked.suggest_int(key, span.low, span.high, log=span.log)
+            else:  # three figures are plenty, and can be typed
+                value = float(f"{asked.suggest_float(key, span.low, span.high, log=span.log):.3g}")
+                choice[key] = min(max(value, span.low), span.high)
+        tried.append(trial := attempt(choice))
+        study.tell(asked, metric.direction * trial.score.value if trial.score else -math.inf)
+    return tried

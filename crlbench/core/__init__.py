@@ -1,0 +1,1 @@
+"""What things are: agents, suites, settings and runs."""

@@ -1,0 +1,285 @@
+"""A suite's declaration: its tasks, sequences, budgets and rules of evaluation."""
+
+from importlib import resources
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, PrivateAttr, model_validator
+
+from .errors import UsageError, unknown
+from .files import Declaration, digest, one_line, read_declaration
+from .user_code import Source
+
+MAX_STEPS = 10**10
+DATA = "(data)"  # among the hashes of a suite's modules
+RESERVED = "run_id position task bin start end episodes stage episode score length return".split()  # noqa: SIM905
+Name = Annotated[str, Field(min_length=1, max_length=100), AfterValidator(one_line)]
+Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+Parallel = Annotated[int, Field(ge=1, le=65_536)]
+Sequence = Annotated[list[Name], Field(min_length=1, max_length=1000)]
+Sequences = Annotated[list[Sequence], Field(min_length=1, max_length=1000)]
+# Seeds from 1,000 up are kept for calibration and tuning.
+OfficialSeed = Annotated[int, Field(ge=0, lt=1000)]
+Score = Literal["return", "discounted-return", "success", "reward-per-step", "rmsve", "mse"]
+
+
+class Task(Declaration):
+    env: str
+    kwargs: dict[str, Any] = {}
+
+
+class Evaluation(Declaration):
+    episodes: Annotated[int, Field(ge=0, le=10_000)] = 20
+    max_steps: Steps = 1000
+
+
+class Budget(Declaration):
+    steps_per_task: Steps  # over all its environments; a cap, if a task lasts a number of episodes
+    num_envs: Parallel = 1
+    episodes_per_task: Steps | None = None
+    evaluation: Evaluation | None = None  # replaces the suite's
+    sequences: Sequences | None = None  # likewise
+    seeds: Annotated[list[OfficialSeed], Field(min_length=1)] = [1, 2, 3]
+
+    @property
+    def unit(self) -> str:
+        return "episodes" if self.episodes_per_task else "steps"
+
+    @property
+    def length(self) -> int:
+        return self.episodes_per_task or self.steps_per_task
+
+
+class Data(Declaration):
+    """Files that every task reads. Its environments get `data`, the path, if there is one."""
+
+    digest: str  # module:function, which checks the files at a path and gives their hash
+    path: str | None = None  # from the suite's folder
+
+
+class Suite(Declaration):
+    name: Name
+    version: Annotated[int, Field(ge=1)]
+    description: str = ""
+    note: str = ""  # shown under every table
+    extra: str | None = None  # of crlbench, which installs its environments
+    # What the suite ranks by: average performance, the lifetime mean score, or that of the error.
+    kind: Literal["retention", "lifetime", "prediction"] = "retention"
+    score: Score = "return"
+    achievements: list[Name] = []  # keys of the info at an episode's end, shown as rates
+    discount: Annotated[float, Field(ge=0, le=1)] = 0.99
+    bins: Annotated[int, Field(ge=1, le=1000)] = 20
+    info: list[str] = []  # keys of the environment's info that agents may see
+    actions: Literal["discrete", "continuous"] | None = None  # lets `list` skip the environments
+    switch: Literal["cut", "in-place"] = "cut"
+    vectorised: bool = False  # its environments are Gymnasium vector environments
+    pickles: bool = False  # they come back from a pickle exactly as they were
+    run_seed: str | None = None  # their keyword for a seed that lasts a run, evaluation included
+    data: Data | None = None
+    sequences: Sequences
+    default_sequence: Annotated[int, Field(ge=0)] = 0
+    tasks: dict[Name, Task]
+    evaluation: Evaluation = Evaluation()
+    budgets: Annotated[dict[Name, Budget], Field(min_length=1)]
+    _path: Path = PrivateAttr()
+    _source: str = PrivateAttr()
+    _code: dict[str, str] = PrivateAttr(default_factory=dict)
+    _data_path: Path | None = PrivateAttr(None)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for sequences in (self.sequences, *map(self.sequences_at, self.budgets)):
+            for name in (name for sequence in sequences for name in sequence):
+                if name not in self.tasks:
+                    raise unknown("task in sequences:", name, self.tasks)
+            if self.default_sequence >= len(sequences):
+                raise ValueError(f"default_sequence must be under {len(sequences)}")
+        if (self.kind == "prediction") != (self.score in ("rmsve", "mse")):
+            raise ValueError('score is "rmsve" or "mse" in a prediction suite, and only there')
+        for name, budget in self.budgets.items():
+            if self.kind == "retention" and not self.rules(name).episodes:
+                raise ValueError('evaluation needs episodes, unless kind = "lifetime"')
+            if len(set(budget.seeds)) < len(budget.seeds):
+                raise ValueError(f"budgets.{name}.seeds repeats a seed")
+            if budget.steps_per_task % budget.num_envs:
+                raise ValueError(f"budgets.{name}.steps_per_task must be a multiple of num_envs")
+            if budget.episodes_per_task and (
+                budget.num_envs > 1 or self.score == "reward-per-step"
+            ):
+                raise ValueError(f"budgets.{name} must count steps, not episodes, in this suite")
+            if self.score == "reward-per-step" and self.rules(name).episodes:
+                raise ValueError('"reward-per-step" needs evaluation.episodes = 0')
+        if taken := set(self.achievements) & set(RESERVED):
+            raise ValueError(f"an achievement cannot be named {taken.pop()!r}")
+        return self
+
+    @property
+    def path(self) -> Path:
+        return self._path
+
+    @property
+    def source(self) -> str:
+        """What to type after --suite."""
+        return self._source
+
+    @property
+    def code(self) -> dict[str, str]:
+        """The hash of each environment module that lies beside a user's suite, and of its data."""
+        return self._code
+
+    @property
+    def data_arguments(self) -> dict[str, str]:
+        return {"data": str(self._data_path)} if self._data_path else {}
+
+    @property
+    def measures(self) -> list[str]:
+        """The columns that its curves and evaluations have beside `score`."""
+        return ["return"] * (self.score == "success") + self.achievements
+
+    @property
+    def parallel(self) -> bool:
+        return any(budget.num_envs > 1 for budget in self.budgets.values())
+
+    @property
+    def goal(self) -> Literal["control", "prediction"]:
+        return "prediction" if self.kind == "prediction" else "control"
+
+    def budget(self, name: str) -> Budget:
+        if name not in self.budgets:
+            raise unknown(f"budget of {self.name}:", name, self.budgets)
+        return self.budgets[name]
+
+    def rules(self, budget: str) -> Evaluation:
+        return self.budget(budget).evaluation or self.evaluation
+
+    def sequences_at(self, budget: str) -> list[list[str]]:
+        return self.budget(budget).sequences or self.sequences
+
+    def tasks_at(self, budget: str) -> list[str]:
+        """The tasks that the budget's sequences visit, in the order of their declaration."""
+        visited = {task for sequence in self.sequences_at(budget) for task in sequence}
+        return [task for task in self.tasks if task in visited]
+
+    def bin_edges(self, budget: str) -> list[int]:
+        """Where a task's bins start and end, in the budget's unit."""
+        stride = self.budget(budget).num_envs
+        strides = self.budget(budget).length // stride
+        bins = min(self.bins, strides)
+        return [b * strides // bins * stride for b in range(bins + 1)]
+
+    def grid(self, budget: str) -> list[tuple[int, int]]:
+        """The official (sequence, seed) pairs."""
+        sequences = range(len(self.sequences_at(budget)))
+        return [(sequence, seed) for seed in self.budget(budget).seeds for sequence in sequences]
+
+    def fingerprint(self, budget: str) -> str:
+        """A hash of all that affects scores, so that an edited suite never passes for the old."""
+        cosmetic = {"description", "actions", "default_sequence", "budgets", "evaluation"}
+        cosmetic |= {"note", "extra", "pickles", "data"}
+        sizes = self.budget(budget)
+        return digest(
+            self.model_dump(exclude=cosmetic, exclude_defaults=True)
+            | sizes.model_dump(include={"num_envs", "sequences"}, exclude_defaults=True),
+            (sizes.steps_per_task, sizes.episodes_per_task),
+            self.rules(budget).model_dump(exclude_defaults=True),
+            *sorted(self.code.items()),
+        )
+
+    def require_same_data(self) -> None:
+        """A run may start long after the data was hashed, and must not carry a stale hash."""
+        if self.data and self._data_path and _digest(self, self._data_path) != self.code[DATA]:
+            raise UsageError(f"The data at {self._data_path} changed during the command.")
+
+    def moved_to(self, folder: Path) -> Self:
+        """A copy whose environment modules lie in this folder."""
+        moved = self.model_copy()
+        moved._path = folder / self.path.name
+        return moved
+
+    def with_steps(self, budget: str, steps: int) -> Self:
+        """An unofficial copy, whose tasks last `steps` steps, rounded up to suit `num_envs`."""
+        steps += -steps % self.budget(budget).num_envs
+        return self.with_budget(budget, steps_per_task=steps, episodes_per_task=None)
+
+    def with_budget(self, budget: str, **changes: Any) -> Self:
+        """A copy in which this budget is changed."""
+        changed = self.budget(budget).model_copy(update=changes)
+        return self.model_copy(update={"budgets": self.budgets | {budget: changed}})
+
+    def with_sequences(self, budget: str, sequences: list[list[str]]) -> Self:
+        changes = {"sequences": sequences, "default_sequence": 0}
+        return self.with_budget(budget, sequences=None).model_copy(update=changes)
+
+
+def load_suite(suite: str | Path | Suite) -> Suite:
+    """A suite by its installed name, as NAME:DATA with other data, or from a TOML file."""
+    if isinstance(suite, Suite):
+        return suite
+    installed = _installed()
+    name, colon, data = str(suite).partition(":")
+    if colon and name in installed and not Path(suite).is_file():
+        return _with_data(load_suite(name), Path(data).expanduser(), str(suite))
+    if suite in installed:
+        path = installed[str(suite)]
+    elif Path(suite).suffix.lower() == ".toml" or Path(suite).is_file():
+        path = Path(suite)
+    else:
+        raise unknown("suite", suite, installed)
+    loaded = read_declaration(path, Suite)
+    loaded._path, loaded._source = path.resolve(), str(suite)
+    modules = {task.env.split(":")[0] for task in loaded.tasks.values() if ":" in task.env}
+    for module in modules if suite not in installed else ():
+        if source := Source.beside(module, loaded.path.parent):
+            try:
+                loaded.code[module] = source.scan()[0]
+            except (SyntaxError, ValueError) as error:
+                raise UsageError(f"Cannot read {source.path}: {error}") from None
+    if loaded.data and loaded.data.path:
+        _read_data(loaded, loaded.path.parent / Path(loaded.data.path).expanduser())
+    return loaded
+
+
+def _with_data(suite: Suite, path: Path, source: str) -> Suite:
+    """Other data makes another suite, with its own name and results."""
+    if suite.data is None or source.endswith(":"):
+        raise UsageError(f"--suite {source} needs a suite that reads data, and a path after ':'.")
+    found = _read_data(suite, path)
+    note = f"The data is {path.resolve().name}, with hash {found}."
+    changed = suite.model_copy(update={"name": f"{suite.name}-{found[:8]}", "note": note})
+    changed._source = source
+    return changed
+
+
+def _read_data(suite: Suite, path: Path) -> str:
+    suite._data_path, suite.code[DATA] = path.resolve(), _digest(suite, path)
+    return suite.code[DATA]
+
+
+def _digest(suite: Suite, path: Path) -> str:
+    assert suite.data is not None
+    if not path.exists():
+        raise UsageError(f"There is no data at {path}.")
+    try:
+        check = EntryPoint("", suite.data.digest, "").load()
+    except (ImportError, AttributeError) as error:
+        raise UsageError(f"{suite.path}: cannot load data.digest: {error}") from None
+    return check(path)
+
+
+def list_suites() -> list[Suite]:
+    """Every installed suite."""
+    return [load_suite(name) for name in sorted(_installed())]
+
+
+def _installed() -> dict[str, Path]:
+    """An entry point names the package of one suite, or a package whose every TOML file is one."""
+
+    def folder(point: EntryPoint) -> Path:
+        return Path(str(resources.files(point.module)))
+
+    folders = map(folder, entry_points(group="crlbench.suite_folders"))
+    return {path.stem: path for one in folders for path in one.rglob("*.toml")} | {
+        point.name: folder(point) / f"{point.name}.toml"
+        for point in entry_points(group="crlbench.suites")
+    }

@@ -1,0 +1,1 @@
+"""The places where runs are made: this machine, Slurm, or a Dask cluster."""

@@ -1,0 +1,108 @@
+"""What a results folder knows of unfinished runs: what was asked for, who is at work, what failed.
+
+Results never depend on it. They are written atomically, and a run made twice is the same file.
+"""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from ..core.files import Declaration, digest, write_text
+from ..core.run import Run
+
+FOLDER = ".ledger"
+
+
+class Asked(Declaration):
+    id: str
+    entry: str  # its folder, from the results folder
+    label: str
+    suite: str
+    budget: str
+    sequence: int
+    seed: int
+    file: str
+    slurm_job: str | None
+
+
+class Request(Declaration):
+    time: float
+    runs: list[Asked]
+
+
+def lock(out: Path, name: str) -> BaseFileLock:
+    """The system frees it when its holder dies, even by kill -9."""
+    return FileLock(out / FOLDER / f"{name}.lock", thread_local=False)
+
+
+def take(one: BaseFileLock) -> bool:
+    try:
+        one.acquire(blocking=False)
+    except Timeout:
+        return False
+    return True
+
+
+def is_held(out: Path, name: str) -> bool:
+    one = lock(out, name)
+    if not Path(one.lock_file).exists():
+        return False
+    if free := take(one):
+        one.release()
+    return not free
+
+
+def failure_path(out: Path, run_id: str) -> Path:
+    return out / FOLDER / f"{run_id}.failed"
+
+
+def note_failure(out: Path, run: Run, text: str) -> None:
+    with contextlib.suppress(OSError):  # the failure may be a full disk, and is also printed
+        write_text(failure_path(out, run.id), f"{run}: {text}\n")
+
+
+def forget(out: Path, run: Run) -> None:
+    """Once a run is stored. Whoever takes a new lock on it then finds nothing to do."""
+    for path in (failure_path(out, run.id), Path(lock(out, run.id).lock_file)):
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+def note_request(out: Path, runs: Sequence[Run], slurm_jobs: Mapping[str, str] = {}) -> str:
+    """Record that these runs were asked for, and give the request's name."""
+    asked = [
+        Asked(
+            id=run.id,
+            entry=run.entry.folder(Path()).as_posix(),
+            label=run.entry.label,
+            suite=run.entry.suite.name,
+            budget=run.entry.budget,
+            sequence=run.sequence,
+            seed=run.seed,
+            file=run.path(Path()).name,
+            slurm_job=slurm_jobs.get(run.id),
+        )
+        for run in runs
+    ]
+    name = digest([(one.id, one.slurm_job) for one in asked])
+    request = Request(time=time.time(), runs=asked)
+    write_text(out / FOLDER / f"{name}.json", request.model_dump_json())
+    return name
+
+
+def requests(out: Path) -> Iterator[tuple[str, list[Asked]]]:
+    """Each request's name and runs, oldest first."""
+    found = {}
+    for path in (out / FOLDER).glob("*.json"):
+        with contextlib.suppress(ValueError):  # cut short, as by an interrupted copy
+            found[path.stem] = Request.model_validate_json(path.read_bytes())
+    for name in sorted(found, key=lambda name: found[name].time):
+        yield name, found[name].runs
+
+
+def slurm_jobs(out: Path) -> dict[str, str]:
+    """The latest Slurm job of each run that has had one."""
+    return {one.id: one.slurm_job for _, runs in requests(out) for one in runs if one.slurm_job}

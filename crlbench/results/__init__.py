@@ -1,0 +1,1 @@
+"""The stored format of runs and of published entries."""

@@ -1,0 +1,221 @@
+"""A board: entries with their scores, ranked where that is fair."""
+
+import json
+import shlex
+import typing
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import polars as pl
+from polars import col
+
+from ..core.errors import UsageError, unknown
+from ..core.settings import as_text
+from ..core.suite import Suite
+from ..results.cards import Card, read_card
+from ..results.tables import Results
+from . import metrics
+from .constants import TaskConstants, load_constants
+from .integrity import require_whole
+from .metrics import Metric
+from .statistics import Estimate, Statistic, estimate
+
+Status = Literal["complete", "incomplete", "unofficial"]
+BY_TASK = ("score:", "return:")
+
+
+@dataclass(eq=False)
+class Row:
+    """One entry. `scores` has a row for each of its runs that count, with that run's facts."""
+
+    label: str
+    scores: pl.DataFrame
+    status: Status
+    published: bool
+    pool: Results  # holds its raw tables, among those of other entries
+    card: Card | None = None
+    rank: int | None = None
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # of bounded scores
+    _estimates: dict[tuple[str, str], Estimate | None] = field(default_factory=dict)
+
+    def fact(self, column: str) -> Any:
+        return self.scores[column][0]
+
+    def mean(self, column: str) -> float | None:
+        values = self.values(column)
+        return float(values.sort().to_numpy().mean()) if len(values) else None
+
+    def values(self, column: str) -> pl.Series:
+        return self.scores.get_column(column, default=pl.Series(dtype=pl.Float64)).drop_nulls()
+
+    def estimate(self, key: str, statistic: Statistic = "mean") -> Estimate | None:
+        if (key, statistic) not in self._estimates:
+            values = self.values(key)
+            # Only a task's raw score may be absent from some runs: those that never saw the task.
+            whole = len(values) == len(self.scores) or (len(values) and key.startswith(BY_TASK))
+            found = estimate(values, statistic) if whole else None
+            self._estimates[key, statistic] = found and found.within(*self.ranges.get(key, ()))
+        return self._estimates[key, statistic]
+
+    def results(self) -> Results:
+        return self.pool.where(col("run_id").is_in(self.scores["run_id"].implode()))
+
+
+@dataclass(repr=False)
+class Board:
+    suite: Suite
+    budget: str
+    constants: dict[str, TaskConstants]
+    rows: list[Row]
+    notes: list[str]
+    statistic: Statistic = "mean"
+    further: bool = False  # show the further scores too
+
+    @property
+    def metrics(self) -> Sequence[Metric]:
+        return metrics.main_metrics(self.suite)
+
+    @property
+    def further_metrics(self) -> Sequence[Metric]:
+        return metrics.further_metrics(self.suite)
+
+    @property
+    def raw_metrics(self) -> Sequence[Metric]:
+        if self.suite.kind != "retention":
+            return []
+        tasks = self.suite.tasks_at(self.budget)
+        return [*(Metric(metrics.final_key(task), task) for task in tasks), metrics.RAW_FORGETTING]
+
+    @property
+    def measures(self) -> dict[str, list[Metric]]:
+        return metrics.measure_metrics(self.suite, self.suite.tasks_at(self.budget))
+
+    def find(self, name: str) -> Row:
+        """The entry with this label or id, or the one made by this --agent."""
+        for matches in (
+            [row for row in self.rows if name in (row.label, row.fact("entry_id"))],
+            [row for row in self.rows if name in (row.fact("agent"), row.fact("agent_source"))],
+        ):
+            if len(matches) == 1:
+                return matches[0]
+            if matches:
+                labels = ", ".join(shlex.quote(row.label) for row in matches)
+                raise UsageError(f"{name!r} could mean several entries. Choose from: {labels}.")
+        raise unknown(
+            f"entry on {self.suite.name} at {self.budget}:", name, (r.label for r in self.rows)
+        )
+
+
+def add_runs(
+    board: Board, results: Results, pairs: Collection[tuple[int, int]] | None, published: bool
+) -> None:
+    suite, budget = board.suite, board.budget
+    runs = results.runs.filter(col("suite") == suite.name)
+    if not published and (others := sorted(set(runs["budget"]) - {budget})):
+        board.notes.append(f"You also have runs at --budget {' and '.join(others)}.")
+    runs = runs.filter(col("budget") == budget)
+    if pairs is not None:
+        wanted = pl.DataFrame(list(pairs), {"sequence": int, "seed": int}, orient="row")
+        runs = runs.join(wanted, on=wanted.columns, how="semi")
+    outdated, ranges = 0, metrics.ranges(suite)
+    for (suite_hash, length), group in runs.sort("run_id").group_by("suite_hash", "task_length"):
+        official = suite_hash == suite.fingerprint(budget)
+        made_on = suite if official else suite.with_steps(budget, length)
+        if suite_hash != made_on.fingerprint(budget):
+            outdated += len(group)
+            continue
+        pool = results.where(col("run_id").is_in(group["run_id"].implode()))
+        require_whole(pool, made_on, budget)
+        scores = metrics.score_runs(pool, suite.kind, board.constants if official else {})
+        if suite.measures:
+            scores = scores.join(metrics.score_measures(pool, suite), on="run_id")
+        scores = scores.join(group.drop("sequence", "seed"), on="run_id").sort("seed", "sequence")
+        grid = set(suite.grid(budget))
+        listed = [pair in grid for pair in scores.select("sequence", "seed").iter_rows()]
+        for entry in scores.with_columns(on_grid=pl.Series(listed)).partition_by("entry_id"):
+            status: Status = "incomplete" if official else "unofficial"
+            if official and entry["on_grid"].sum() == len(grid):
+                status, entry = "complete", entry.filter("on_grid")  # no seeds picked or added
+            card = read_card(Path(entry["file"][0])) if published else None
+            label = card.name if card else entry["agent"][0]
+            board.rows.append(Row(label, entry, status, published, pool, card, ranges=ranges))
+    if outdated:
+        whose = "published" if published else "of your"
+        board.notes.append(
+            f"Left out: {outdated} {whose} runs, made on another version of {suite.name}."
+        )
+
+
+def label_rows(rows: list[Row]) -> None:
+    """Add to each label what it takes to tell it from the others."""
+
+    def changes(row: Row) -> str:
+        overrides = json.loads(row.fact("overrides")).items()
+        return ", ".join(f"{key}={as_text(value)}" for key, value in overrides)
+
+    details: dict[Row, list[str]] = {row: [] for row in rows}
+
+    def label(row: Row) -> str:
+        return f"{row.label} ({', '.join(details[row])})" if details[row] else row.label
+
+    for row in rows:
+        unnamed = row.label in (row.fact("agent_source"), row.fact("agent_class"))
+        if unnamed and not row.published and changes(row):
+            details[row].append(changes(row))
+        if row.status == "unofficial":
+            details[row].append(f"{row.fact('task_length'):,} steps a task")
+    for detail in (
+        lambda row: "" if changes(row) in details[row] else changes(row),
+        lambda row: "yours" if any(r.published and r.label == row.label for r in rows) else "",
+        lambda row: row.fact("entry_id")[:6],
+    ):
+        counts = Counter(map(label, rows))
+        for row in [row for row in rows if counts[label(row)] > 1 and not row.published]:
+            details[row] += filter(None, [detail(row)])
+    for row in rows:
+        row.label = label(row)
+
+
+def rank_rows(board: Board) -> None:
+    headline = board.metrics[0]
+
+    def merit(row: Row) -> float:
+        found = row.estimate(headline.key, board.statistic)
+        return -headline.direction * found.value if found else float("inf")
+
+    order = typing.get_args(Status)
+    board.rows.sort(key=lambda row: (order.index(row.status), merit(row), row.label))
+    ranked = [row for row in board.rows if row.status == "complete" and merit(row) < float("inf")]
+    for place, row in enumerate(ranked):
+        tied = place and merit(row) == merit(ranked[place - 1])
+        row.rank = ranked[place - 1].rank if tied else place + 1
+
+
+def caveats(board: Board) -> list[str]:
+    suite, statuses = board.suite, {row.status for row in board.rows}
+    notes = [suite.note] if suite.note else []
+    command = shlex.join(
+        ["crlbench", "calibrate", "--suite", suite.source, "--budget", board.budget]
+    )
+    scored = all(
+        row.estimate(board.metrics[0].key) for row in board.rows if row.status != "unofficial"
+    )
+    if not board.constants and not scored:
+        notes.append(f"Raw scores only, until the suite is calibrated: {command}")
+    elif suite.score == "success" and board.rows and not load_constants(suite, board.budget):
+        notes.append(f"No score of the training curve, until the suite is calibrated: {command}")
+    names = {"performance": "average performance", "transfer": "forward transfer"}
+    for task, constants in board.constants.items():
+        if constants.undefined:
+            terms = " and ".join(names.get(term, term) for term in constants.undefined)
+            notes.append(
+                f"{task} is left out of {terms}: Reset's scores give it no reliable scale."
+            )
+    if "incomplete" in statuses:
+        notes.append("An entry short of the official grid is incomplete, and is not ranked.")
+    if "unofficial" in statuses:
+        notes.append("An entry with another task length is unofficial, and has raw scores only.")
+    return notes

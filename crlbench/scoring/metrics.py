@@ -1,0 +1,303 @@
+"""The scores of each run, as pure functions of its stored tables and the suite's constants.
+
+A run has positions i, with task g(i). own_i is its score on g(i) before `end_task`, S[k, g] its
+score on task g after position k, and c_i(b) its training score in bin b of position i.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import polars as pl
+from polars import col
+
+from ..core.suite import Suite
+from ..results.tables import Results
+from .constants import TaskConstants, Term
+
+TaskTable = Mapping[str, TaskConstants]
+VISIT = ["run_id", "position"]
+
+
+@dataclass(frozen=True)
+class Metric:
+    key: str
+    title: str
+    direction: int = 1  # +1 if higher is better, −1 if lower is
+
+
+# For each kind of suite: its main scores, the headline first, and those shown on request.
+MAIN = {
+    "retention": (
+        Metric("average_performance", "Average performance"),
+        Metric("forward_transfer", "Forward transfer"),
+        Metric("forgetting", "Forgetting", -1),
+    ),
+    "lifetime": (
+        Metric("lifetime_score", "Lifetime score"),
+        Metric("after_switch", "After a switch"),
+        Metric("end_of_task", "End of a task"),
+    ),
+    "prediction": (
+        Metric("lifetime_error", "Lifetime error", -1),
+        Metric("after_switch", "After a switch", -1),
+        Metric("other_tasks", "Other tasks", -1),
+    ),
+}
+FURTHER = {
+    "retention": (
+        Metric("retention", "Retention"),
+        Metric("jumpstart", "Jumpstart"),
+        Metric("consolidation_loss", "Consolidation loss", -1),
+        Metric("plasticity", "Plasticity"),
+    ),
+    "lifetime": (),
+    "prediction": (
+        Metric("end_of_task", "End of a task", -1),
+        Metric("other_tasks_before", "Other tasks, before end_task", -1),
+    ),
+}
+RAW_FORGETTING = Metric("raw_forgetting", "Raw forgetting", -1)
+AUC_GAIN = Metric("auc_gain", "AUC gain")  # forward transfer before its division
+CRAFTER_SCORE = Metric("crafter_score", "Crafter score")
+ACHIEVEMENTS = "Achievements, in % of training episodes"
+DISTANCES = tuple(Metric(kind, kind, -1) for kind in ("cf_q", "cf_kl", "cf_tv", "cf_w2"))
+
+
+def final_key(task: str) -> str:
+    """The column for the raw S[N, task]."""
+    return f"score:{task}"
+
+
+def main_metrics(suite: Suite) -> list[Metric]:
+    """The headline first."""
+    return [*MAIN[suite.kind], *[CRAFTER_SCORE] * bool(suite.achievements)]
+
+
+def further_metrics(suite: Suite) -> list[Metric]:
+    by_success = suite.score == "success" and suite.kind == "retention"
+    return [*FURTHER[suite.kind], *[AUC_GAIN] * by_success]
+
+
+def ranges(suite: Suite) -> dict[str, tuple[float, float]]:
+    """The scores that cannot leave a range, where the suite's is a success rate."""
+    if suite.score != "success":
+        return {}
+    rates = ["average_performance", "retention", "jumpstart", *map(final_key, suite.tasks)]
+    rates += [metric.key for metric in MAIN["lifetime"]]
+    differences = ["forgetting", "raw_forgetting", "consolidation_loss", "auc_gain"]
+    return dict.fromkeys(rates, (0.0, 1.0)) | dict.fromkeys(differences, (-1.0, 1.0))
+
+
+def measure_metrics(suite: Suite, tasks: list[str]) -> dict[str, list[Metric]]:
+    """The scores made from a suite's further columns, under the title of their table."""
+    groups = {}
+    if suite.score == "success" and suite.kind == "retention":
+        groups["Returns at the end of life"] = [Metric(f"return:{g}", g) for g in tasks]
+    if suite.achievements:
+        rates = [Metric(f"rate:{name}", name) for name in suite.achievements]
+        groups[ACHIEVEMENTS] = rates
+    return groups
+
+
+def score_measures(results: Results, suite: Suite) -> pl.DataFrame:
+    """One row a run: the final return on each task beside its success, and achievement rates."""
+    scores = results.runs.select("run_id")
+    if suite.score == "success" and suite.kind == "retention":
+        final = score_matrix(results, column="return").filter(col("position") == col("last"))
+        scores = scores.join(_by_task(final, "return:"), on="run_id", how="left")
+    if suite.achievements:
+        played = results.curves.filter(col("episodes") > 0)
+        rates = {
+            f"rate:{name}": 100
+            * _sum(pl.selectors.by_name(name) * col("episodes"))
+            / col("episodes").sum()
+            for name in suite.achievements
+        }
+        # Hafner's score: exp(mean ln(1 + rate)) − 1, from rates over all of a run's episodes.
+        score = pl.mean_horizontal(pl.selectors.by_name(*rates).log1p()).exp() - 1
+        by_run = played.group_by("run_id").agg(**rates).with_columns(crafter_score=score)
+        scores = scores.join(by_run, on="run_id", how="left")
+    return scores
+
+
+def _by_task(final: pl.DataFrame, prefix: str) -> pl.DataFrame:
+    return final.group_by("run_id").agg(
+        col("score").filter(col("task") == task).first().alias(prefix + task)
+        for task in final["task"].unique()
+    )
+
+
+def visits(results: Results) -> pl.DataFrame:
+    """g(i), for each run and position."""
+    tasks = results.runs.select("run_id", task="tasks", last=col("tasks").list.len().cast(int) - 1)
+    return tasks.with_columns(position=pl.int_ranges(col("last") + 1)).explode("task", "position")
+
+
+def score_matrix(results: Results, stage: str = "after", column: str = "score") -> pl.DataFrame:
+    """S[k, g], with `first` and `last`: the task's first position, and the run's last."""
+    rows = results.evaluations.filter(col("stage") == stage)
+    means = rows.group_by(*VISIT, "task", maintain_order=True).agg(score=_mean(col(column)))
+    spans = (
+        visits(results)
+        .group_by("run_id", "task")
+        .agg(first=col("position").min(), last=col("last").max())
+    )
+    return means.join(spans, on=["run_id", "task"], maintain_order="left")
+
+
+def own_scores(results: Results) -> pl.DataFrame:
+    before = score_matrix(results, "before").select(*VISIT, "task", own="score")
+    return visits(results).join(before, on=[*VISIT, "task"], maintain_order="left")
+
+
+def filled_curves(results: Results, constants: TaskTable) -> pl.DataFrame:
+    """c_i(b). An empty bin repeats the one before; leading ones take random play's score."""
+    curves = results.curves.sort(*VISIT, "bin")
+    filled = (
+        col("score").forward_fill().over(VISIT).fill_null(_constant(constants, "training_floor"))
+    )
+    return curves.with_columns(score=filled, bins=pl.len().over(VISIT))
+
+
+def curve_means(results: Results, constants: TaskTable) -> pl.DataFrame:
+    """For each visit, the mean of c over all of it, its first bin, and its last fifth."""
+    width, late = col("end") - col("start"), col("bin") >= col("bins") * 4 // 5
+    whole = col("score").null_count() == 0
+    return (
+        filled_curves(results, constants)
+        .group_by(*VISIT, "task", maintain_order=True)
+        .agg(
+            auc=pl.when(whole).then(_sum(col("score") * width) / width.sum()),
+            early=col("score").first(),
+            late=_mean(col("score").filter(late)),
+        )
+    )
+
+
+def _performance_over_time(matrix: pl.DataFrame, constants: TaskTable) -> pl.DataFrame:
+    """The average performance after each position, over the tasks seen by then."""
+    seen = matrix.filter(col("first") <= col("position"))
+    performance = _mean(normalised(col("score"), constants))
+    return seen.group_by(*VISIT, "last", maintain_order=True).agg(score=performance)
+
+
+def normalised(score: pl.Expr, constants: TaskTable) -> pl.Expr:
+    """(score − floor) / (reference − floor): 0 is random play, and 1 a specialist."""
+    floor = _constant(constants, "floor", "performance")
+    return (score - floor) / (_constant(constants, "reference") - floor)
+
+
+def can_normalise(constants: TaskTable) -> bool:
+    """Whether any task has the constants that `normalised` needs."""
+    known = constants.values()
+    return any(c.reference is not None and "performance" not in c.undefined for c in known)
+
+
+def normalised_training(score: pl.Expr, constants: TaskTable) -> pl.Expr:
+    """For plots: 0 is random play's training score, and 1 is Reset's at the end of a task."""
+    floor = _constant(constants, "training_floor")
+    return (score - floor) / (_constant(constants, "ceiling") - floor)
+
+
+def score_runs(results: Results, kind: str, constants: TaskTable) -> pl.DataFrame:
+    """One row a run, and one column a score. A score that is undefined is null."""
+    scorers = {"retention": _retention, "lifetime": _lifetime, "prediction": _prediction}
+    parts = scorers[kind](results, constants)
+    distances = results.distances.group_by("run_id").agg(
+        _mean(col("value").filter(col("kind") == metric.key)).alias(metric.key)
+        for metric in DISTANCES
+    )
+    scores = results.runs.select("run_id", "sequence", "seed")
+    for part in (*parts, distances):
+        scores = scores.join(part, on="run_id", how="left", maintain_order="left")
+    return scores
+
+
+def _retention(results: Results, constants: TaskTable) -> list[pl.DataFrame]:
+    matrix = score_matrix(results)
+    final = matrix.filter(col("position") == col("last"))
+
+    def matrix_as(name: str, shift: int) -> pl.DataFrame:
+        return matrix.select("run_id", "task", col("position") + shift, col("score").alias(name))
+
+    by_visit = (
+        own_scores(results)
+        .join(final.select("run_id", "task", final="score"), on=["run_id", "task"])
+        .join(matrix_as("after", 0), on=[*VISIT, "task"])
+        .join(matrix_as("on_arrival", 1), on=[*VISIT, "task"], how="left")
+        .join(curve_means(results, constants), on=[*VISIT, "task"])
+        .sort(VISIT)
+    )
+    auc_reset = _constant(constants, "auc_reset", "transfer")
+    terms = by_visit.with_columns(
+        lost=(col("own") - col("final")) / _constant(constants, "spread", "forgetting"),
+        transfer=(col("auc") - auc_reset) / (_constant(constants, "ceiling") - auc_reset),
+        jump=normalised(col("on_arrival"), constants),
+        learned=normalised(col("own"), constants),
+        consolidated=normalised(col("after"), constants),
+    )
+    position = col("position").filter(col("learned").is_not_null()).cast(float)
+    centred = position - position.mean()
+    slope = _sum(centred * col("learned").drop_nulls()) / _sum(centred**2)
+    return [
+        _performance_over_time(matrix, constants)
+        .group_by("run_id")
+        .agg(
+            average_performance=col("score").filter(col("position") == col("last")).first(),
+            retention=_mean(col("score")),
+        ),
+        terms.group_by("run_id").agg(
+            forward_transfer=_mean(col("transfer")),
+            auc_gain=_mean(col("auc") - _constant(constants, "auc_reset")),
+            forgetting=_mean(col("lost")),
+            jumpstart=_mean(col("jump")),
+            consolidation_loss=_mean(col("learned") - col("consolidated")),
+            plasticity=slope.fill_nan(None),
+            raw_forgetting=_mean(col("own") - col("final")),
+        ),
+        _by_task(final, final_key("")),
+    ]
+
+
+def _lifetime(
+    results: Results, constants: TaskTable, name: str = "lifetime_score"
+) -> list[pl.DataFrame]:
+    def of_all(values: pl.Expr) -> pl.Expr:
+        return pl.when(values.null_count() == 0).then(_mean(values))
+
+    by_run = curve_means(results, constants).group_by("run_id")
+    return [
+        by_run.agg(
+            of_all(col("auc")).alias(name),
+            after_switch=of_all(col("early").filter(col("position") > 0)),
+            end_of_task=of_all(col("late")),
+        )
+    ]
+
+
+def _prediction(results: Results, constants: TaskTable) -> list[pl.DataFrame]:
+    parts = _lifetime(results, constants, "lifetime_error")
+    current = visits(results).select(*VISIT, "task")
+    for name, stage in ("other_tasks", "after"), ("other_tasks_before", "before"):
+        errors = score_matrix(results, stage, "unweighted")
+        others = errors.join(current, on=[*VISIT, "task"], how="anti", maintain_order="left")
+        parts.append(others.group_by("run_id").agg(_mean(col("score")).alias(name)))
+    return parts
+
+
+def _constant(constants: TaskTable, name: str, term: Term | None = None) -> pl.Expr:
+    """Each row's constant. It is null where the term is undefined, and means skip nulls."""
+    values = {task: getattr(c, name) for task, c in constants.items() if term not in c.undefined}
+    known = {task: value for task, value in values.items() if value is not None}
+    if not known:
+        return pl.lit(None, pl.Float64)
+    return col("task").replace_strict(known, default=None, return_dtype=pl.Float64)
+
+
+def _sum(values: pl.Expr) -> pl.Expr:
+    """Summed a run at a time, so that not even rounding depends on the other runs in the table."""
+    return values.implode().list.sum()
+
+
+def _mean(values: pl.Expr) -> pl.Expr:
+    return values.implode().list.mean()

@@ -1,0 +1,1 @@
+"""One life: the run loop, its environments, and what it records."""

@@ -1,0 +1,62 @@
+"""Catastrophic-forgetting (CF) distances between an old policy and a new one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..core.protocol import Array
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What a policy says about some states. Whatever it cannot supply is None."""
+
+    values: Array | None = None  # [state, action]
+    log_probabilities: Array | None = None  # [state, action]
+    gaussian: tuple[Array, Array] | None = None  # means and standard deviations
+
+    @classmethod
+    def of_values(cls, values: Array) -> "Outputs":
+        """A value-based agent's π is softmax(Q)."""
+        values = np.array(values, float)
+        shifted = values - values.max(-1, keepdims=True)
+        return cls(values, shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
+
+    @classmethod
+    def of(cls, policy: Any, observations: Array) -> "Outputs":
+        outputs = cls()
+        if hasattr(policy, "action_values"):
+            outputs = cls.of_values(policy.action_values(observations.copy()))
+        if not hasattr(policy, "action_distribution"):
+            return outputs
+        distribution = policy.action_distribution(observations.copy())
+        if isinstance(distribution, tuple):
+            mean, deviation = np.broadcast_arrays(*(np.array(x, float) for x in distribution))
+            return cls(gaussian=(mean, deviation))
+        with np.errstate(divide="ignore"):
+            return cls(outputs.values, np.log(np.array(distribution, float)))
+
+
+def cf_distances(
+    old: Outputs, new: Outputs, actions: Array, weights: Array | None = None
+) -> dict[str, float]:
+    """Every distance that both policies can supply, averaged over states by `weights`.
+
+    `actions` are those that the old policy took: indices, or probabilities [state, action].
+    """
+    terms = {}
+    if old.values is not None and new.values is not None:
+        chosen = np.eye(old.values.shape[1])[actions] if actions.ndim == 1 else actions
+        terms["cf_q"] = chosen * (old.values - new.values) ** 2
+    if old.log_probabilities is not None and new.log_probabilities is not None:
+        p, q = np.exp(old.log_probabilities), np.exp(new.log_probabilities)
+        with np.errstate(invalid="ignore"):
+            terms["cf_kl"] = np.where(p > 0, p * (old.log_probabilities - new.log_probabilities), 0)
+        terms["cf_tv"] = np.abs(p - q) / 2
+    if old.gaussian is not None and new.gaussian is not None:
+        (mean, sigma), (new_mean, new_sigma) = old.gaussian, new.gaussian
+        shift = (mean - new_mean) ** 2
+        terms["cf_kl"] = np.log(new_sigma / sigma) + (sigma**2 + shift) / (2 * new_sigma**2) - 0.5
+        terms["cf_w2"] = shift + (sigma - new_sigma) ** 2
+    return {kind: float(np.average(term.sum(-1), weights=weights)) for kind, term in terms.items()}

@@ -1,0 +1,190 @@
+"""Both networks against plain torch.nn layers, autograd and torch.optim."""
+
+import pickle
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import crlbench
+from crlbench.agents import losses
+from crlbench.agents.networks import Architecture, Encoding, make_network
+from crlbench.agents.networks.compiled import CompiledNetwork
+from crlbench.agents.networks.pytorch import TorchNetwork
+from crlbench.jobs.execution import one_thread
+from crlbench.training.environments import Environments
+
+ENCODE = Encoding(gym.spaces.Box(0, 1, (10, 10, 7), bool))
+KINDS = {"compiled": CompiledNetwork, "pytorch": lambda *args: TorchNetwork(*args, "cpu")}
+
+
+@pytest.fixture(autouse=True)
+def beside_other_tests():
+    with one_thread():
+        yield
+
+
+@pytest.fixture(scope="module")
+def states():
+    """From all three games."""
+    suite, rng = crlbench.load_suite("minatar"), np.random.default_rng(0)
+    envs = Environments(suite, list(suite.tasks), [0, 1, 2])
+    return np.concatenate([envs.step(rng.integers(6, size=3))[0].observations for _ in range(150)])
+
+
+class Oracle:
+    """The published network in float64, with weights that convert to and from the flat layout."""
+
+    def __init__(self, architecture, flat):
+        self.architecture = architecture
+        filters, units = architecture.layers[0].shape[-1], architecture.head.shape[1]
+        self.layers = nn.Conv2d(7, filters, 3), nn.Linear(64 * filters, units), nn.Linear(units, 6)
+        conv, dense, head = self.layers
+        self.net = nn.Sequential(conv, nn.ReLU(), nn.Flatten(), dense, nn.ReLU(), head).double()
+        self.views = [
+            conv.weight.data.permute(2, 3, 1, 0),
+            dense.weight.data.view(units, filters, 8, 8).permute(2, 3, 1, 0),
+            head.weight.data,
+        ]
+        for part, view in self.parts():
+            view.copy_(torch.tensor(flat[part]).view(view.shape))
+
+    def parts(self):
+        for ours, theirs, view in zip(
+            self.architecture.layers, self.layers, self.views, strict=True
+        ):
+            yield ours.weights, view
+            yield ours.biases, theirs.bias.data
+
+    def __call__(self, observations):
+        return self.net(torch.tensor(observations).permute(0, 3, 1, 2).double())
+
+    def flat(self):
+        flat = np.zeros(self.architecture.size)
+        for part, view in self.parts():
+            flat[part] = view.flatten()
+        return flat
+
+
+def pair(kind, optimiser, widths=(32, 256)):
+    architecture = Architecture(ENCODE, 6, *widths)
+    flat = architecture.initial_weights(np.random.default_rng(0))
+    return KINDS[kind](architecture, flat[None], optimiser), Oracle(architecture, flat)
+
+
+def both_losses(name, ours, theirs, rng):
+    """Our gradient at the outputs, and PyTorch's loss."""
+    count = len(theirs)
+    actions, targets = rng.integers(6, size=count), rng.normal(size=count)
+    teacher = losses.softmax(rng.normal(size=(count, 6)))
+    taken = theirs.gather(1, torch.tensor(actions)[:, None])[:, 0]
+    td = losses.squared_error(ours, actions[None], targets[None])
+    td_loss = functional.mse_loss(taken, torch.tensor(targets))
+    if name == "squared error":
+        return td, td_loss
+    if name == "cross-entropy":
+        gradient = losses.cross_entropy(ours, losses.one_hot(actions[None], 6))
+        return gradient, functional.cross_entropy(theirs, torch.tensor(actions))
+    kl = functional.kl_div(theirs.log_softmax(1), torch.tensor(teacher), reduction="batchmean")
+    return td + losses.cross_entropy(ours, teacher[None]), td_loss + kl
+
+
+def step(network, oracle, optimiser, loss, batch, rng):
+    outputs = network.forward(ENCODE(batch)[None])
+    gradient, value = both_losses(loss, outputs, oracle(batch), rng)
+    network.descend(gradient, optimiser.defaults["lr"])
+    optimiser.zero_grad()
+    value.backward()
+    optimiser.step()
+
+
+LOSSES = ["squared error", "cross-entropy", "cloning"]
+
+
+def test_minatar_gets_the_compiled_published_network():
+    architecture = Architecture(ENCODE, 6, 32, 256)
+    assert architecture.count == (63 * 32 + 32) + (2048 * 256 + 256) + (256 * 6 + 6)
+    weights = architecture.initial_weights(np.random.default_rng(0))
+    assert isinstance(make_network(architecture, weights[None], "cpu"), CompiledNetwork)
+    assert weights[architecture.layers[1].weights].std() == pytest.approx((2 / 2048) ** 0.5, 0.01)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("widths", [(32, 256), (16, 128)])
+def test_outputs(kind, widths, states):
+    network, oracle = pair(kind, "adam", widths)
+    dense = np.random.default_rng(0).random((70, 10, 10, 7)) < 0.5
+    for batch in (states[:1], states[:200], dense, np.ones_like(dense), np.zeros_like(dense)):
+        expected = oracle(batch).detach()
+        np.testing.assert_allclose(network(ENCODE(batch)[None])[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize(("widths", "size"), [((32, 256), 64), ((16, 128), 8)])
+def test_gradients(kind, loss, widths, size, states):
+    network, oracle = pair(kind, "sgd", widths)
+    start, rng = oracle.flat(), np.random.default_rng(1)
+    optimiser = torch.optim.SGD(oracle.net.parameters(), 1.0)  # so that the step is the gradient
+    step(network, oracle, optimiser, loss, rng.choice(states, size), rng)
+    assert np.abs(oracle.flat() - start).max() > 0.01
+    np.testing.assert_allclose(network.weights()[0], oracle.flat(), atol=2e-6)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("loss", LOSSES)
+def test_twenty_adam_steps(kind, loss, states):
+    network, oracle = pair(kind, "adam")
+    start, rng = oracle.flat(), np.random.default_rng(2)
+    optimiser = torch.optim.Adam(oracle.net.parameters(), 1e-5)
+    for _ in range(20):
+        step(network, oracle, optimiser, loss, rng.choice(states, 64), rng)
+    moved, error = oracle.flat() - start, network.weights()[0] - oracle.flat()
+    assert np.linalg.norm(error) < 1e-3 * np.linalg.norm(moved)
+    np.testing.assert_allclose(network(ENCODE(states)[None])[0], oracle(states).detach(), atol=2e-5)
+
+
+def test_rows_that_sleep_wake_with_adams_moments(states):
+    network, oracle = pair("compiled", "adam", (16, 128))
+    rng, optimiser = np.random.default_rng(3), torch.optim.Adam(oracle.net.parameters(), 1e-6)
+    for batch in [states[:64]] * 2 + [np.zeros_like(states[:1])] * 500:
+        step(network, oracle, optimiser, "squared error", batch, rng)
+    asleep = np.repeat(network.idle[0] >= 500, 128)
+    ours, theirs = network.weights()[0], oracle.flat()
+    step(network, oracle, optimiser, "squared error", states[:64], rng)
+    ours, theirs = (
+        (a - b)[: len(asleep)][asleep]
+        for a, b in [(network.weights()[0], ours), (oracle.flat(), theirs)]
+    )
+    assert asleep.mean() > 0.2 and np.linalg.norm(ours - theirs) < 0.01 * np.linalg.norm(theirs)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_restricted_weights_stay_put_despite_momentum(kind, states):
+    network, oracle = pair(kind, "adam", (16, 128))
+    rng, optimiser = np.random.default_rng(4), torch.optim.Adam(oracle.net.parameters(), 1e-3)
+    step(network, oracle, optimiser, "squared error", states[:64], rng)
+    before = network.weights()
+    network.restrict(trainable := rng.random(before.shape) < 0.5)
+    step(network, oracle, optimiser, "squared error", states[64:128], rng)
+    changed = network.weights() != before
+    assert not changed[~trainable].any() and changed[trainable].mean() > 0.2
+
+
+def test_compiled_outputs_ignore_the_rest_of_the_batch_and_survive_pickling(states):
+    network, _ = pair("compiled", "adam")
+    copy, encoded = pickle.loads(pickle.dumps(network)), ENCODE(states[:100])[None]
+    singly = [copy(encoded[:, [i]]) for i in range(100)]
+    np.testing.assert_array_equal(network(encoded), np.concatenate(singly, axis=1))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_the_gpu_takes_the_same_steps(states):
+    network, oracle = pair("pytorch", "sgd")
+    network = TorchNetwork(network.architecture, network.weights(), "sgd", "cuda")
+    optimiser = torch.optim.SGD(oracle.net.parameters(), 1.0)
+    step(network, oracle, optimiser, "cloning", states[:64], np.random.default_rng(0))
+    np.testing.assert_allclose(network.weights()[0], oracle.flat(), atol=2e-3)  # TF32 convolutions

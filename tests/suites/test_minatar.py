@@ -1,0 +1,49 @@
+import minatar
+import numpy as np
+import pytest
+
+import crlbench
+from crlbench.scoring.constants import load_constants
+from crlbench.training.building import make_env
+
+SUITE = crlbench.load_suite("minatar")
+
+
+def test_the_sequences_are_fames():
+    letters = ["".join(task[0].upper() for task in sequence) for sequence in SUITE.sequences]
+    published = "BSBSSFB SBBSSBB BSBFFBF FBSBBBS FFSSBBF FSFFBSB FSBFSFB BSFBSFB BSSSFBB FBFSFBF"
+    assert letters == published.split()
+    assert (len(SUITE.grid("quick")), len(SUITE.grid("paper"))) == (10, 30)
+
+
+@pytest.mark.parametrize("task", SUITE.tasks)
+def test_a_game_is_the_packages_padded_with_zeros(task):
+    game = minatar.Environment(task.replace("-", "_"), 0.1, difficulty_ramping=False)
+    game.seed(3)
+    game.reset()
+    env, channels = make_env(SUITE, task), game.n_channels
+    env.reset(seed=3)
+    for action in np.random.default_rng(0).integers(6, size=300):
+        observation, *outcome, _, _ = env.step(action)
+        assert tuple(outcome) == game.act(action)
+        assert (observation[..., :channels] == game.state()).all()
+        assert observation.shape == (10, 10, 7) and not observation[..., channels:].any()
+        if outcome[1]:
+            env.reset()
+            game.reset()
+
+
+def test_reseeding_forgets_the_sticky_action():
+    env = make_env(SUITE, "breakout")
+    env.reset(seed=0)
+    for _ in range(3):
+        env.step(3)
+    env.reset(seed=0)
+    assert env.unwrapped.game.last_action == 0
+
+
+def test_quick_is_calibrated_on_other_seeds_and_ten_visits_a_game():
+    constants = load_constants(SUITE, "quick")
+    assert not set(constants.seeds) & set(SUITE.budget("quick").seeds)
+    for task in SUITE.tasks:
+        assert constants.tasks[task].visits >= 10 and not constants.tasks[task].undefined
