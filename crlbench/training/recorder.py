@@ -98,7 +98,7 @@ class ControlRecorder(Recorder):
             policy = self.policy(self.run.tasks[position - 1])
             distances = cf_distances(old, _outputs(policy, observations), actions)
         self.tables["distances"] += [
-            {"position": position, "kind": kind, "value": value}
+            {"position": position, "kind": kind, "value": None if np.isnan(value) else value}
             for kind, value in distances.items()
         ]
 

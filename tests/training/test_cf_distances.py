@@ -1,9 +1,13 @@
+from pathlib import Path
+
 import numpy as np
+import pytest
 import torch
 from pytest import approx
-from toys import Averager, Fixed, write_suite
+from toys import Averager, Fixed, Table, write_suite
 
 import crlbench
+from crlbench.results import store
 from crlbench.training.distances import Outputs, cf_distances
 
 
@@ -45,3 +49,43 @@ def test_a_run_records_the_drift_on_the_previous_task():
 
 def test_a_policy_without_values_has_no_distances():
     assert crlbench.evaluate(Fixed, write_suite()).distances.is_empty()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_masked_action_counts_as_if_it_were_not_there():
+    old, new = [[1, 0, -np.inf], [0, 2, -np.inf]], [[0, 1, -np.inf], [0, 1, -np.inf]]
+    old, new = Outputs.of_values(old), Outputs.of_values(new)
+    found = cf_distances(old, new, np.array([0, 1]), np.array([0.75, 0.25]))
+    assert found == approx({"cf_q": 1.0, "cf_kl": 0.363371, "cf_tv": 0.384022}, abs=1e-6)
+
+
+def test_exact_distances_ignore_a_terminal_state_whose_actions_are_all_masked():
+    mdp = crlbench.MDP(np.eye(2)[[[1, 1], [1, 1]]], 0, np.array([False, True]), np.eye(2)[0], 1)
+    old, new = [[1, -np.inf], [-np.inf] * 2], [[3, -np.inf], [-np.inf] * 2]
+    assert mdp.cf_distances(old, new) == {"cf_q": 4, "cf_kl": 0, "cf_tv": 0}
+
+
+def test_a_gaussian_of_no_width_is_at_no_distance_from_itself():
+    point, other = (Outputs(gaussian=(np.full((1, 1), x), np.zeros((1, 1)))) for x in (1.0, 3.0))
+    assert cf_distances(point, point, np.zeros(1)) == {"cf_kl": 0, "cf_w2": 0}
+    assert cf_distances(point, other, np.zeros(1)) == {"cf_kl": np.inf, "cf_w2": 4}
+
+
+class Diverged(Fixed):
+    def policy(self, task):
+        return Table(np.array([np.nan, 0, 1]))
+
+
+def test_a_nan_value_leaves_the_distances_undefined_and_the_board_whole():
+    suite = write_suite()
+    distances = crlbench.evaluate([Diverged, Averager], suite).distances
+    assert distances["value"].is_null().to_list() == [True] * 6 + [False] * 6
+    shown = crlbench.leaderboard(suite).render()
+    assert shown.count(" undefined") == 4 and "A CF distance is undefined for Diverged" in shown
+
+    (path,) = Path("results").rglob("*iverged*/*.parquet")
+    (run,) = store.read(path).to_pylist()
+    for row in run["distances"]:  # as 0.2.0 stored them
+        row["value"] = 0.0 if row["kind"] == "cf_kl" else np.nan
+    store.write(store.as_table([run]), path)
+    assert crlbench.leaderboard(suite).render() == shown
