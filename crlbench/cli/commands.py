@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..core.errors import RunError, UsageError
+from ..core.errors import RunError
 
 if TYPE_CHECKING:
     from ..core.suite import Suite
@@ -18,14 +18,10 @@ def _say(text: str) -> None:
     print(text, file=sys.stderr)
 
 
-def _once_each(assignments: Assignments) -> dict[str, Any]:
+def _typed(assignments: Assignments) -> dict[str, Any]:
     from ..core.settings import Typed
 
-    values: dict[str, Any] = {}
-    for key, value in assignments:
-        if values.setdefault(key, Typed(value)) != value:
-            raise UsageError(f"{key} is given twice, as {values[key]!r} and {value!r}.")
-    return values
+    return {key: Typed(value) for key, value in assignments}
 
 
 def evaluate(suite: str, settings: Assignments, **options: Any) -> None:
@@ -34,7 +30,7 @@ def evaluate(suite: str, settings: Assignments, **options: Any) -> None:
 
     loaded = load_suite(suite)
     try:
-        results = evaluate(suite=loaded, settings=_once_each(settings), **options)
+        results = evaluate(suite=loaded, settings=_typed(settings), **options)
     except RunError as error:
         if error.results is not None and len(error.results.runs):
             _show_runs(error.results, loaded, options["budget"], options["out"])
@@ -96,7 +92,7 @@ def new_agent(name: str) -> None:
 def check(settings: Assignments, **options: Any) -> int:
     from ..commands.check import check
 
-    report = check(settings=_once_each(settings), **options)
+    report = check(settings=_typed(settings), **options)
     print(report)
     return 1 if report.findings else 0
 
@@ -123,9 +119,9 @@ def tune(settings: Assignments, grid: Assignments, search: Assignments, **option
     from ..commands.tune import read_range, read_values, tune
 
     outcome = tune(
-        settings=_once_each(settings),
-        grid={key: read_values(text) for key, text in _once_each(grid).items()},
-        search={key: read_range(key, text) for key, text in _once_each(search).items()},
+        settings=_typed(settings),
+        grid={key: read_values(text) for key, text in _typed(grid).items()},
+        search={key: read_range(key, text) for key, text in _typed(search).items()},
         **options,
     )
     print(outcome)

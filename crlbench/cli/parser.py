@@ -12,7 +12,34 @@ from ..reports import BRIEF_FORMATS, FORMATS, PLOTS
 MAX_NUMBERS = 100_000
 
 
+class Once(argparse.Action):
+    """Stores an option's value, where argparse would silently keep the last of several."""
+
+    def __call__(self, parser: Any, found: Any, value: Any, flag: str | None = None) -> None:
+        if parser.given.setdefault(self.dest, value) != value:
+            parser.error(f"{flag} takes one value, and is given twice with different ones")
+        setattr(found, self.dest, value)
+
+
+class OnceEach(argparse.Action):
+    """Collects KEY=VALUE pairs, with one value for each key."""
+
+    def __call__(self, parser: Any, found: Any, pair: Any, flag: str | None = None) -> None:
+        earlier, (key, value) = getattr(found, self.dest), pair
+        if (first := dict(earlier).get(key, value)) != value:
+            raise UsageError(f"{key} is given twice, as {first!r} and {value!r}.")
+        setattr(found, self.dest, [*earlier, pair])
+
+
 class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.register("action", None, Once)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        self.given: dict[str, Any] = {}
+        return super().parse_known_args(args, namespace)
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 
@@ -50,15 +77,15 @@ AGENT = "a name, file.py:Class or package.module:Class"
 SUITE = "a suite's name, or a TOML file"
 ENTRY = "as the leaderboard names it"
 REPEATED: dict[str, Any] = {"action": "append", "default": []}
+PAIRS: dict[str, Any] = {"action": OnceEach, "default": [], "type": assignment}
 SHARED: dict[str, dict[str, Any]] = {
     "--agent": {"required": True, "help": AGENT},
     "--suite": {"required": True, "help": SUITE},
     "--budget": {"default": "quick", "help": "smoke, quick (the default) or paper"},
     "--sequences": {"type": numbers, "metavar": "0-9", "help": "which sequences"},
     "--set": {
-        **REPEATED,
+        **PAIRS,
         "dest": "settings",
-        "type": assignment,
         "metavar": "KEY=VALUE",
         "help": "change a setting of the agent; may repeat",
     },
@@ -81,8 +108,7 @@ PLACEMENT: dict[str, dict[str, Any]] = {
     "--memory": {"metavar": "8G", "help": "for each Slurm job (8G)"},
     "--gpus": {"type": int, "metavar": "N", "help": "for each Slurm job (1 with --device cuda)"},
     "--sbatch": {
-        **REPEATED,
-        "type": assignment,
+        **PAIRS,
         "metavar": "KEY=VALUE",
         "help": "another option of sbatch, such as account=lab; may repeat",
     },
@@ -166,9 +192,8 @@ def build_parser() -> Parser:
         "--set",
         makes_runs=True,
     )
-    pairs = {**REPEATED, "type": assignment}
-    add("--grid", **pairs, metavar="KEY=A,B,C", help="values to try; may repeat")
-    add("--search", **pairs, metavar="KEY=LOW:HIGH[:log]", help="a range for Optuna; may repeat")
+    add("--grid", **PAIRS, metavar="KEY=A,B,C", help="values to try; may repeat")
+    add("--search", **PAIRS, metavar="KEY=LOW:HIGH[:log]", help="a range for Optuna; may repeat")
     add("--trials", type=int, metavar="N", help="how many settings Optuna tries (20)")
     add("--sequences", **SHARED["--sequences"])
     add("--repeats", type=int, default=3, metavar="N", help="seeds for each sequence (3)")

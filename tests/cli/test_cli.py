@@ -36,6 +36,11 @@ EVALUATE = "evaluate --agent fame --suite minatar"
         (f"{EVALUATE} --set selection=best", "'mean' or 'test'"),
         (f"{EVALUATE} --set replay_size=10", "at least batch_size"),
         (f"{EVALUATE} --set epsilon=0.1 --set epsilon=0.2", "given twice"),
+        (f"{EVALUATE} --suite chain", "--suite takes one value"),
+        (f"{EVALUATE} --seeds 1 --seeds=2", "--seeds takes one value"),
+        (f"{EVALUATE} --jobs 1 --jobs 2", "--jobs takes one value"),
+        (f"{EVALUATE} --sbatch qos=a --sbatch qos=b", "qos is given twice"),
+        ("compare fame reset --budget quick --budget paper", "--budget takes one value"),
         (f"{EVALUATE} --sequences 0-10", "no sequence 10"),
         (f"{EVALUATE} --seeds 3-1", "not a list"),
         (f"{EVALUATE} --seeds 1-99999999999", "more than 100,000"),
@@ -55,6 +60,10 @@ EVALUATE = "evaluate --agent fame --suite minatar"
 def test_a_mistake_exits_2_before_any_training(command, said, cli):
     assert said in cli(*command.split(), status=2)
     assert not Path("results").exists()
+
+
+def test_an_option_may_be_repeated_with_the_same_value(cli):
+    assert cli("leaderboard", "--suite", "random-walk", "--suite", "random-walk")
 
 
 def test_an_agent_that_does_not_fit_is_refused_with_those_that_do(cli):
