@@ -1,5 +1,6 @@
 """The command line. Results go to standard output, and messages to standard error."""
 
+import faulthandler
 import os
 import sys
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    if not faulthandler.is_enabled():  # a crash in compiled code shows where it came from
+        faulthandler.enable(2, all_threads=False)
     try:
         options = vars(build_parser().parse_args(argv))
         status = COMMANDS[options.pop("command")](**options)

@@ -55,7 +55,7 @@ def complete(runs: Sequence[Run], out: Path, where: Placement, quiet: bool = Fal
                 if ledger.take(alive):  # so that `status` can tell waiting runs from missing ones
                     stack.callback(alive.release)
                 if where.executor == "local":
-                    local.run_jobs(jobs, where.jobs or 1, report)
+                    local.run_jobs(jobs, where.jobs or 1, report, watch=True)
                 else:
                     executor = importlib.import_module(f".executors.{where.executor}", __package__)
                     executor.run_jobs(packed(jobs), where, report, display.say)

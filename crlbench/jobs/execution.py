@@ -72,6 +72,7 @@ class Outcome:
     blameless: bool = False  # it was the cluster or the disk that failed, and not the run
 
 
+SAVING = Notice("is being saved, before it stops")
 Event = Progress | Notice | Outcome
 Report = Callable[[str, Event], None]  # with the run's id
 Say = Callable[[str], None]
@@ -149,6 +150,10 @@ class _Attempt:
             with one_thread(), isolated(self.run.stream("globals")):
                 finished = not stopping.requested() and self._live(agent_class)
             outcome = self._store() if finished else Outcome("stopped")
+        except stopping.Overdue:
+            late = f"reached no pause within {stopping.PATIENCE:g} s of SIGTERM"
+            self._say(f"{late}, and will go on from its last checkpoint")
+            outcome = Outcome("stopped")
         except (Exception, SystemExit):
             outcome = _failure(self._where())
         long, self.state = self.state and self.state.seconds > 10, None
@@ -180,18 +185,21 @@ class _Attempt:
 
     def _live(self, agent_class: type) -> bool:
         """To the end, or until asked to stop."""
-        state = self.state = self._resume() or _State(Life(self.run, agent_class))
+        with stopping.interruptible():
+            state = self.state = self._resume() or _State(Life(self.run, agent_class))
         life, deadline = state.life, time.monotonic() + self.job.stop_after
         while True:
             progress = Progress(life.progress, life.position, life.steps, life.recorder.recent)
             self.report(self.run.id, progress)
             wall, cpu = time.perf_counter(), time.process_time()
-            life.advance(min(REPORT_SECONDS, self.job.checkpoint_every or math.inf))
+            with stopping.interruptible():
+                life.advance(min(REPORT_SECONDS, self.job.checkpoint_every or math.inf))
             state.seconds += time.perf_counter() - wall
             state.cpu_seconds += time.process_time() - cpu
             if life.finished:
                 return True
             if stopping.requested():
+                self.report(self.run.id, SAVING)
                 self._save(state)
                 return False
             overdue = time.monotonic() > deadline

@@ -4,11 +4,35 @@ import contextlib
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
-received: set[int] = set()
+PATIENCE = 10.0  # the seconds that a run has, after SIGTERM, to reach a pause
+received: dict[int, float] = {}  # when each signal first came
+_living = False
 _replaced: dict[int, Any] = {}  # the handlers from before
+
+
+class Overdue(BaseException):
+    """Raised inside a run that reaches no pause. An agent's `except Exception` lets it pass."""
+
+
+def _note(number: int, _: object) -> None:
+    waited = time.monotonic() - received.setdefault(number, time.monotonic())
+    if _living and number == signal.SIGTERM and waited > PATIENCE:
+        raise Overdue
+
+
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """Around the user's code, which a repeated SIGTERM breaks off once patience has run out."""
+    global _living
+    _living = True
+    try:
+        yield
+    finally:
+        _living = False
 
 
 def _restore() -> None:
@@ -16,7 +40,7 @@ def _restore() -> None:
     while _replaced:
         number, handler = _replaced.popitem()
         signal.signal(number, handler)
-        received.discard(number)
+        received.pop(number, None)
 
 
 if hasattr(os, "register_at_fork"):
@@ -34,7 +58,7 @@ def on_signals(*numbers: int) -> Iterator[None]:
         yield
         return
     for number in numbers:
-        _replaced[number] = signal.signal(number, lambda number, _: received.add(number))
+        _replaced[number] = signal.signal(number, _note)
     try:
         yield
     finally:

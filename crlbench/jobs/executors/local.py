@@ -5,6 +5,7 @@ run when one process dies. These workers speak pickles over their standard strea
 """
 
 import contextlib
+import faulthandler
 import os
 import pickle
 import queue
@@ -15,23 +16,26 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from time import sleep
+from time import monotonic, sleep
 from typing import IO, Any
 
 import cloudpickle
 
-from .. import ledger, stopping
-from ..execution import Event, Job, Outcome, Report, execute
+from .. import ledger, stopping, watchdog
+from ..execution import SAVING, Event, Job, Outcome, Report, execute
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 POLL_SECONDS = 0.2
 Events = queue.Queue[tuple["_Worker", tuple[str, Event] | None]]  # None when the worker has ended
 
 
-def run_jobs(jobs: Sequence[Job], count: int, report: Report) -> None:
-    """Do the jobs, `count` at a time. Runs that another command holds wait until it lets go."""
+def run_jobs(jobs: Sequence[Job], count: int, report: Report, watch: bool = False) -> None:
+    """Do the jobs, `count` at a time. Runs that another command holds wait until it lets go.
+
+    `watch` is for where no scheduler would report this process's crash, or end it if it hung.
+    """
     while jobs and not stopping.requested():
-        held = _round(jobs, count, report)
+        held = _round(jobs, count, report, watch)
         jobs = [job for job in jobs if job.run.id in held]
         while jobs and all(ledger.is_held(jobs[0].out, run_id) for run_id in held):
             if stopping.requested():
@@ -39,7 +43,7 @@ def run_jobs(jobs: Sequence[Job], count: int, report: Report) -> None:
             sleep(POLL_SECONDS)
 
 
-def _round(jobs: Sequence[Job], count: int, report: Report) -> set[str]:
+def _round(jobs: Sequence[Job], count: int, report: Report, watch: bool) -> set[str]:
     """Give the ids of the runs that were busy."""
     held = set()
 
@@ -50,11 +54,32 @@ def _round(jobs: Sequence[Job], count: int, report: Report) -> set[str]:
 
     if min(count, len(jobs)) > 1:
         on_workers(jobs, count, note)
-    else:  # in this process, where a debugger can reach the agent
-        for job in jobs:
-            if not stopping.requested():
-                execute(job, note)
+    else:
+        _in_this_process(jobs, note, watch)
     return held
+
+
+def _in_this_process(jobs: Sequence[Job], report: Report, watch: bool) -> None:
+    """Here a debugger can reach the agent. A run that crashed goes last, to block no other."""
+
+    def crashed_at(job: Job) -> float:
+        with contextlib.suppress(OSError):
+            path = ledger.failure_path(job.out, job.run.id)
+            if watchdog.DIED.encode() in path.read_bytes():
+                return path.stat().st_mtime
+        return 0
+
+    def note(run_id: str, event: Event) -> None:
+        if event == SAVING or isinstance(event, Outcome):
+            tell()
+        report(run_id, event)
+
+    unwatched = contextlib.nullcontext(lambda *run: None)
+    with watchdog.watched(stopping.PATIENCE) if watch else unwatched as tell:
+        for job in sorted(jobs, key=crashed_at):
+            if not stopping.requested():
+                tell(job.run, ledger.failure_path(job.out, job.run.id))
+                execute(job, note)
 
 
 def on_workers(
@@ -69,7 +94,7 @@ def on_workers(
             if stopping.requested():
                 waiting.clear()
                 for worker in busy:
-                    worker.process.terminate()
+                    worker.stop()
             while waiting and len(busy) < count:
                 worker = idle.pop() if idle else stack.enter_context(_Worker(events))
                 busy[worker] = waiting.popleft()
@@ -83,6 +108,7 @@ def on_workers(
             elif message is None:
                 _bury(worker, busy.pop(worker), report)
             else:
+                worker.saving = message[1] == SAVING or worker.saving
                 report(*message)
                 if isinstance(message[1], Outcome):
                     del busy[worker]
@@ -90,7 +116,8 @@ def on_workers(
 
 
 def _bury(worker: "_Worker", job: Job, report: Report) -> None:
-    text = f"failed: its process died (status {worker.process.wait()})."
+    status = worker.process.wait()
+    text = f"{watchdog.DIED} ({signal.strsignal(-status) if status < 0 else f'status {status}'})."
     if not stopping.requested():
         ledger.note_failure(job.out, job.run, text)
     report(job.run.id, Outcome("stopped") if stopping.requested() else Outcome("failed", text))
@@ -109,6 +136,15 @@ class _Worker:
         )
         self.reader = threading.Thread(target=self._listen, args=(events,), daemon=True)
         self.reader.start()
+        self.saving, self.deadline = False, 0.0
+
+    def stop(self) -> None:
+        """Called until it has stopped. One that hangs in compiled code has to be killed."""
+        self.deadline = self.deadline or monotonic() + stopping.PATIENCE + watchdog.LAST_SECONDS
+        if self.saving or monotonic() < self.deadline:
+            self.process.terminate()
+        elif self.process.returncode is None:
+            _kill_with_children(self.process.pid)
 
     def _listen(self, events: Events) -> None:
         assert self.process.stdout is not None
@@ -156,6 +192,7 @@ def serve() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # so that nothing which an agent prints can enter the replies
+    faulthandler.enable(all_threads=False)
     jobs: queue.Queue[bytes] = queue.Queue()
 
     def listen() -> None:
