@@ -77,6 +77,10 @@ def paper_tables():
     yield table(["", *(GAMES[game][0] for game in SUITE.sequences[7])], visits)
 
 
+def interval(found):
+    return "in every pair" if found.low is None else f"[{found.low:.2f}, {found.high:.2f}]"
+
+
 def audit_tables():
     board = crlbench.leaderboard(SUITE, results=Path(__file__).parent)
     keys = [*(f"score:{game}" for game in GAMES), "average_performance", "forward_transfer"]
@@ -95,7 +99,7 @@ def audit_tables():
             found = (
                 one.difference for one in crlbench.compare(board, variant, other).differences[:2]
             )
-            cells = [f"{one.value:+.2f} [{one.low:.2f}, {one.high:.2f}]" for one in found]
+            cells = [f"{one.value:+.2f} {interval(one)}" for one in found]
             rows.append([f"`{variant}`", f"`{other}`", *cells])
     yield table(["A", "B", *(f"{title}, A − B" for title in titles)], rows, texts=2)
 

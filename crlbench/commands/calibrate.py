@@ -83,10 +83,11 @@ def measure(task: str, random: Results, reset: Results, success: bool = False) -
         return TaskConstants(training_floor=training_floor)
 
     curves = curve_means(reset, {task: TaskConstants(training_floor=training_floor)}).filter(here)
+    traced = training_floor is not None and not curves["auc"].has_nulls()
     if success:  # only Reset's curve is measured: Continual World's formulas need no more
-        auc = None if training_floor is None else _mean(curves["auc"])
-        least = max(2 * _error(curves["auc"]), (1 - (training_floor or 0)) / 10)
-        room = auc is not None and 1 - auc > least
+        auc, room = _mean(curves["auc"]) if traced else None, False
+        if auc is not None:
+            room = 1 - auc > max(2 * _error(curves["auc"]), (1 - (training_floor or 0)) / 10)
         measured = {"training_floor": training_floor, "auc_reset": auc, "visits": len(curves)}
         return SUCCESS.model_copy(update=measured | {"undefined": [] if room else ["transfer"]})
 
@@ -101,7 +102,7 @@ def measure(task: str, random: Results, reset: Results, success: bool = False) -
     if spread == 0:
         undefined.append("forgetting")
     auc_reset = ceiling = None
-    if training_floor is None:
+    if training_floor is None or not traced:
         undefined.append("transfer")
     else:
         auc_reset, ceiling = _mean(curves["auc"]), _mean(curves["late"])

@@ -1,6 +1,7 @@
 """`compare`: two entries, on the sequences and seeds that both have."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from polars import col
@@ -10,8 +11,9 @@ from ..reports import printable
 from ..reports.brief import brief
 from ..reports.tables import Cell, Column, Table, cell, decimals_for, heading, number
 from ..scoring.board import Board, Row
-from ..scoring.metrics import Metric
-from ..scoring.statistics import Estimate, estimate, probability_of_improvement
+from ..scoring.caveats import mixed_versions
+from ..scoring.metrics import Metric, why_undefined
+from ..scoring.statistics import Estimate, paired_difference, probability_of_improvement
 
 
 @dataclass(frozen=True)
@@ -39,17 +41,23 @@ class Comparison:
     pairs: int
     differences: list[Difference]
     headline: bool  # whether the first difference is in the score that the suite ranks by
+    undefined: str = ""  # why it is not, where an entry's own runs are the cause
+    notes: Sequence[str] = ()
 
     @property
     def verdict(self) -> str:
+        if self.undefined:
+            return self.undefined
         if self.pairs < 2:
             return "One pair of runs cannot tell them apart. Run both with --full."
         if not self.headline:
-            return "These are raw scores. A verdict needs the suite's scoring constants."
+            return "These are raw scores. A verdict needs scoring constants for their tasks."
         first = self.differences[0]
         measure = first.metric.title.lower()
         if first.better is None:
-            return f"These {self.pairs} pairs of runs cannot tell them apart in {measure}."
+            pairs = first.difference.runs
+            counted = f"These {pairs} pairs" if pairs > 1 else "One pair"
+            return f"{counted} of runs cannot tell them apart in {measure}."
         winner, loser = (self.a, self.b) if first.better == "a" else (self.b, self.a)
         return f"{winner} is better than {loser} in {measure}."
 
@@ -63,13 +71,14 @@ class Comparison:
                 for one in self.differences
             ]
             facts = {"a": self.a, "b": self.b, "pairs": self.pairs, "verdict": self.verdict}
-            return json.dumps(facts | {"scores": scores}, indent=2) + "\n"
+            return json.dumps(facts | {"notes": self.notes, "scores": scores}, indent=2) + "\n"
         return brief(
             format,
             f"A is {self.a}, and B is {self.b}. {self.title}; paired runs: {self.pairs}.",
             self._table(),
             "A − B is the mean paired difference ± standard error, with a 95% interval. "
             "P(A better) is the chance that a run of A beats one of B on the same sequence.",
+            *self.notes,
             self.verdict,
         )
 
@@ -102,7 +111,8 @@ def compare(board: Board, a: str, b: str) -> Comparison:
         raise UsageError(f"{a!r} and {b!r} are the same entry. Name two.")
     if first.fact("suite_hash") != second.fact("suite_hash"):
         raise UsageError(f"{first.label} and {second.label} have different task lengths.")
-    pairs = len(first.scores.join(second.scores, on=["sequence", "seed"], how="semi"))
+    first, second = board.shared([first, second])
+    pairs = len(first.scores)
     if not pairs:
         raise UsageError(
             f"{first.label} and {second.label} share no sequence and seed. Run both with --full."
@@ -110,7 +120,13 @@ def compare(board: Board, a: str, b: str) -> Comparison:
     metrics = [*board.metrics, *board.raw_metrics]
     differences = [one for metric in metrics if (one := _difference(first, second, metric))]
     headline = bool(differences) and differences[0].metric == metrics[0]
-    return Comparison(heading(board), first.label, second.label, pairs, differences, headline)
+    undefined = [
+        f"{metrics[0].title} is undefined for {row.label}: in some run, {reason}."
+        for row in (first, second)
+        if (reason := why_undefined(row.scores, metrics[0].key))
+    ]
+    facts = heading(board), first.label, second.label, pairs, differences, headline
+    return Comparison(*facts, " ".join(undefined), mixed_versions([first, second]))
 
 
 def _difference(a: Row, b: Row, metric: Metric) -> Difference | None:
@@ -122,4 +138,5 @@ def _difference(a: Row, b: Row, metric: Metric) -> Difference | None:
         return None
     x, y, sign = paired["x"].to_numpy(), paired["x_right"].to_numpy(), metric.direction
     improvement = probability_of_improvement(sign * x, sign * y, paired["sequence"])
-    return Difference(metric, float(x.mean()), float(y.mean()), estimate(x - y), improvement)
+    difference = paired_difference(x, y, a.ranges.get(metric.key))
+    return Difference(metric, float(x.mean()), float(y.mean()), difference, improvement)

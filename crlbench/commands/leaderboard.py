@@ -14,7 +14,8 @@ from ..core.suite import Suite, load_suite
 from ..reports import render
 from ..reports.data import records
 from ..results.tables import Results, load_results, read_files, result_files
-from ..scoring.board import Board, add_runs, caveats, label_rows, rank_rows
+from ..scoring.board import Board, add_runs, label_rows, rank_rows
+from ..scoring.caveats import caveats
 from ..scoring.constants import task_constants
 from ..scoring.statistics import Statistic
 

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from itertools import groupby
 from pathlib import Path
 
+import polars as pl
 import pyarrow.compute as pc
 import tomli_w
 from pydantic import ValidationError
@@ -14,9 +15,9 @@ from ..core.errors import UsageError
 from ..core.files import explain, require_writable, slug, write_text
 from ..core.suite import Suite, list_suites, load_suite
 from ..results import store
-from ..results.cards import Card, command_for, read_card
-from ..results.tables import read_rows
-from ..scoring.board import Board, Row
+from ..results.cards import Card, command_of, read_card
+from ..results.tables import agree, read_files, read_rows, unnest
+from ..scoring.board import Row
 from .leaderboard import Folders, leaderboard
 from .verify import TABLE, expected_table, leaderboards_in
 
@@ -48,8 +49,14 @@ def submit(
     path = root / slug(suite.name) / slug(budget) / f"{slug(name)}.parquet"
     files, earlier = _files(row), _published_card(row, path, replace)
     if earlier:  # of a run that is in two files, the first one's counts
+        if not (replace or agree(row.results(), read_files([path]))):
+            raise UsageError(
+                f"Some of your runs of {row.label} have other measurements than those in {path}.\n"
+                "Give --replace to publish yours in their place, or leave yours out."
+            )
         files = [*files, path] if replace else [path, *files]
-        both = leaderboard(suite, budget=budget, results=files, published=False)
+        runs = pl.DataFrame(read_rows(files)).unique("run_id", keep="first", maintain_order=True)
+        both = leaderboard(suite, budget=budget, results=unnest(runs), published=False)
         row = both.find(earlier.entry_id)
     told = {"link": link.strip(), "description": description.strip()}
     told["tuning"] = _tuning(row, tuning.strip())
@@ -60,14 +67,14 @@ def submit(
     held = list(official.select("sequence", "seed").iter_rows())
     missing = [pair for pair in suite.grid(budget) if pair not in held]
     if missing and not (incomplete and held):
-        raise UsageError(f"{_lacking(row, missing)}\nMake them with: {_command(board, row)}")
+        raise UsageError(f"{_lacking(row, missing)}\nMake them with: {_command(row)}")
     try:
         card = Card(
             name=name,
             authors=authors.strip(),
             **told,
             needs=row.fact("needs"),
-            command=_command(board, row, held if missing else ()),
+            command=_command(row, held if missing else ()),
             entry_id=row.fact("entry_id"),
             incomplete=bool(missing),
         )
@@ -114,12 +121,8 @@ def _lacking(row: Row, missing: list[tuple[int, int]]) -> str:
     return f"{row.label} lacks {len(missing)} runs: {listed}.{way_out}"
 
 
-def _command(board: Board, row: Row, pairs: Collection[tuple[int, int]] = ()) -> str:
-    source, overrides = row.fact("agent_source"), json.loads(row.fact("overrides"))
-    words = command_for(source, board.suite.name, board.budget, overrides, pairs)
-    if row.fact("agent") not in (source, source.rpartition(":")[2]):
-        words.append(f"--name={row.fact('agent')}")
-    return shlex.join(words)
+def _command(row: Row, pairs: Collection[tuple[int, int]] = ()) -> str:
+    return shlex.join(command_of(row.scores.row(0, named=True), pairs))
 
 
 def _tuning(row: Row, declared: str) -> str:

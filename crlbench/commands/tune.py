@@ -44,7 +44,8 @@ class Range:
 class Trial:
     settings: dict[str, Any]  # those that were searched
     entry: Entry
-    score: Estimate | None  # None if a run failed
+    score: Estimate | None  # None if a run failed, or has no score
+    undefined: str | None = None  # why it has none
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,17 +62,22 @@ class Tuning:
     def __repr__(self) -> str:
         from ..reports import printable
         from ..reports.tables import Cell, Column, Table, cell
-        from ..reports.terminal import table_text
+        from ..reports.terminal import paragraphs, table_text
 
         rows = [
             [
                 Cell(printable(", ".join(f"{k}={as_text(v)}" for k, v in trial.settings.items()))),
-                cell(trial.score, 3, interval=False) if trial.score else Cell("failed"),
+                cell(trial.score, 3, interval=False)
+                if trial.score
+                else Cell("undefined" if trial.undefined else "failed"),
             ]
             for trial in self.trials
         ]
         columns = [Column("Settings", False), Column(self.metric.title)]
         table = table_text(Table("Trials, the best first (mean ± standard error)", columns, rows))
+        for reason in sorted({trial.undefined for trial in self.trials if trial.undefined}):
+            note = f"A trial is undefined where {reason}. It is not ranked, and could be the best."
+            table += f"\n\n{paragraphs([note])}"
         entry = self.trials[0].entry
         command = command_for(entry.code.given, entry.suite.source, entry.budget, self.best)
         out = [] if self.out == Path("results") else ["--out", str(self.out)]
@@ -120,7 +126,7 @@ def tune(
     pairs = make_grid(suite, budget, sequences, range(FIRST_SEED, FIRST_SEED + repeats))
     cut = [tasks[: math.ceil(round(first * len(tasks), 9))] for tasks in suite.sequences_at(budget)]
     shortened = suite.with_sequences(budget, cut)
-    metric, score = _objective(suite, budget)
+    metric, score = _objective(suite, budget, {task for i, _ in pairs for task in cut[i]})
 
     def plan(choice: Mapping[str, Any]) -> Entry:
         entry = make_entry(
@@ -142,11 +148,9 @@ def tune(
         found = []
         for entry in entries:
             mine = results.where(pl.col("entry_id") == entry.id)
-            values = score(mine).drop_nulls() if len(mine.runs) else pl.Series()
             searched = {key: entry.settings[key] for key in (*grid, *ranges)}
-            found.append(
-                Trial(searched, entry, estimate(values) if len(values) == len(pairs) else None)
-            )
+            outcome = score(mine) if len(mine.runs) == len(pairs) else (None, None)
+            found.append(Trial(searched, entry, *outcome))
         return found
 
     if ranges or trials:
@@ -162,7 +166,8 @@ def tune(
     tried = list({trial.entry.id: trial for trial in tried}.values())
     tried.sort(key=lambda trial: -metric.direction * trial.score.value if trial.score else math.inf)
     if tried[0].score is None:
-        raise RunError("No trial finished with a score.")
+        reason = next((f": {trial.undefined}" for trial in tried if trial.undefined), "")
+        raise RunError(f"No trial finished with a score{reason}.")
     return Tuning(metric, tried, out)
 
 
@@ -191,16 +196,22 @@ def _refuse_bad_search(
         raise UsageError(f"--first is a fraction of a life, above 0 and up to 1, not {first}.")
 
 
-def _objective(suite: Suite, budget: str) -> tuple[metrics.Metric, Callable[[Results], pl.Series]]:
-    """The suite's headline score, or a raw one while it has no constants."""
-    constants, headline = task_constants(suite, budget), metrics.MAIN[suite.kind][0]
+def _objective(
+    suite: Suite, budget: str, tasks: set[str]
+) -> tuple[metrics.Metric, Callable[[Results], tuple[Estimate | None, str | None]]]:
+    """The suite's headline score, or a raw one while these tasks have no constants."""
+    constants = {task: c for task, c in task_constants(suite, budget).items() if task in tasks}
+    headline = metrics.MAIN[suite.kind][0]
     raw = suite.kind == "retention" and not metrics.can_normalise(constants)
 
-    def score(results: Results) -> pl.Series:
+    def score(results: Results) -> tuple[Estimate | None, str | None]:
         scores = metrics.score_runs(results, suite.kind, constants)
         if raw:
-            return scores.select(pl.selectors.starts_with(metrics.final_key(""))).mean_horizontal()
-        return scores[headline.key]
+            finals = scores.select(pl.selectors.starts_with(metrics.final_key("")))
+            return estimate(finals.mean_horizontal()), None
+        if reason := metrics.why_undefined(scores, headline.key):
+            return None, reason
+        return estimate(scores[headline.key].drop_nulls()), None
 
     return RAW if raw else headline, score
 

@@ -4,6 +4,7 @@ Only `repeat_run` runs an entry's code. Nothing here unpickles a published file.
 """
 
 import json
+import shlex
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -15,7 +16,7 @@ from ..core.files import refuse_oversized, slug, write_text
 from ..core.run import entry_id, run_id
 from ..core.suite import Suite, list_suites, load_suite
 from ..results import store
-from ..results.cards import read_card
+from ..results.cards import command_of, read_card
 from ..results.tables import read_rows, unnest
 from ..scoring.integrity import require_whole
 from .leaderboard import leaderboard, published_folder
@@ -138,6 +139,11 @@ def _check_entry(path: Path, suite: Suite, budget: str) -> str:
     )
     require(card.entry_id == identity, "has the card of another entry")
     require(card.needs == facts["needs"], f"was told {facts['needs']}, not {card.needs}")
+    overrides = json.loads(rows["overrides"][0])
+    require(overrides.items() <= settings.items(), "has overrides that are not its settings")
+    run = rows.drop(*store.TABLES).row(0, named=True)
+    command = shlex.join(command_of(run, counts if card.incomplete else ()))
+    require(card.command == command, f"was made by another command than its card's: {command}")
     require(slug(card.name) == path.stem, f"should be named {slug(card.name)}.parquet")
     require_whole(unnest(rows), suite, budget)
     return identity

@@ -141,6 +141,8 @@ def curves(selection: Selection, width: float) -> Drawn:
     caption = "Error after each episode." if predicting else "Scores of the training episodes."
     if not selection.one_sequence:
         caption += " 0 is random play, and 1 is Reset at the end of a task."
+    if any(table["y"].has_nulls() for table in series.values()):
+        caption += " A run is left out wherever its curve has no score."
     lines = " Vertical lines are task boundaries." if positions > 1 else ""
     return figure, f"{caption} {selection.describe()}{lines}"
 

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import polars as pl
-
 from ..core.errors import UsageError, unknown
 from ..core.files import replacing, require_writable
 from ..scoring.board import Board, Row
@@ -63,13 +61,13 @@ def select(board: Board, rows: Sequence[Row], sequence: int | None = None) -> "S
         raise UsageError(f"A figure holds {MAX_ENTRIES} entries, not {len(rows)}. Use --agent.")
     if len({row.fact("suite_hash") for row in rows}) > 1:
         raise UsageError("These entries have different task lengths. Choose some with --agent.")
-    pairs = set.intersection(*(set(row.scores["sequence", "seed"].iter_rows()) for row in rows))
-    pairs = {pair for pair in pairs if sequence in (None, pair[0])}
-    if not pairs:
+    rows = board.shared(rows)
+    if sequence is not None:
+        rows = [row.on(row.scores.filter(sequence=sequence)) for row in rows]
+    if not len(rows[0].scores):
         where = "" if sequence is None else f" of sequence {sequence}"
         raise UsageError(f"These entries share no run{where}. Choose some with --agent.")
-    shared = pl.struct("sequence", "seed").is_in([{"sequence": a, "seed": b} for a, b in pairs])
-    entries = {printable(row.label): row.results().where(shared) for row in rows}
+    entries = {printable(row.label): row.results() for row in rows}
     return Selection(
         board.suite, board.constants if rows[0].status != "unofficial" else {}, entries
     )

@@ -43,7 +43,11 @@ def notes(board: Board) -> list[str]:
     found = [printable(note) for note in board.notes]
     if any(len(row.scores) > 1 for row in board.rows):
         centre = "Mean" if board.statistic == "mean" else "Interquartile mean"
-        found.insert(0, f"{centre} over runs ± standard error, with a 95% bootstrap interval.")
+        found.insert(0, f"{centre} over runs ± standard error, with a 95% interval.")
+    shown = [*board.metrics, *(board.further_metrics if board.further else ())]
+    estimates = (row.estimate(one.key, board.statistic) for row in board.rows for one in shown)
+    if any(one and one.error is not None and one.low is None for one in estimates):
+        found.insert(1, "Runs that all tie give no interval, unless the score has a known range.")
     return found if board.rows else ["No entries yet. Make one with crlbench evaluate.", *found]
 
 
@@ -62,9 +66,11 @@ def decimals_for(values: Sequence[float]) -> int:
 def cell(found: Estimate | None, decimals: int, interval: bool = True) -> Cell:
     if found is None:
         return Cell(MISSING)
-    if found.error is None or found.low is None or found.high is None:
+    if found.error is None:
         return Cell(number(found.value, decimals), found.value)
-    bounds = f"[{number(found.low, decimals)}, {number(found.high, decimals)}]" if interval else ""
+    bounds = ""
+    if interval and found.low is not None and found.high is not None:
+        bounds = f"[{number(found.low, decimals)}, {number(found.high, decimals)}]"
     return Cell(number(found.value, decimals), found.value, number(found.error, decimals), bounds)
 
 
@@ -115,9 +121,10 @@ def _table(title: str, columns: dict[Column, list[Cell]]) -> Table:
 
 def _runs(row: Row, grid: int) -> Cell:
     official, total = int(row.scores["on_grid"].sum()), len(row.scores)
-    if row.status != "incomplete":
+    if row.status == "unofficial":
         return Cell(str(total), total)
-    return Cell(f"{official}/{grid}" + (f" +{total - official}" if total > official else ""), total)
+    text = str(official) if row.status == "complete" else f"{official}/{grid}"
+    return Cell(text + (f" +{total - official}" if total > official else ""), total)
 
 
 def _scores(
@@ -138,6 +145,8 @@ def _scores(
 def _brief(value: float | None, counted: bool = False) -> Cell:
     if value is None:
         return Cell(MISSING)
+    if math.isnan(value):
+        return Cell("undefined")
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if counted else ():
         if value >= 0.9995 * size:
             return Cell(f"{value / size:.3g}{suffix}", value)

@@ -79,6 +79,9 @@ def runs_text(results: Results, suite: Suite, budget: str) -> str:
             for metric in [*MAIN[suite.kind], RAW_FORGETTING]
             if scores.get(metric.key) is not None
         )
+        if scores["unscored"]:
+            why = f"the training curve has no overall score, since {scores['unscored']}"
+            summary = f"{summary}; {why}" if summary else why
         title = printable(f"{run['agent']}, sequence {run['sequence']}, seed {run['seed']}")
         matrices = [table_text(table) for table in _matrix_tables(one, title, suite.goal)]
         parts.append("\n".join([*(matrices or [title]), paragraphs([summary.capitalize()])]))

@@ -1,5 +1,6 @@
 """The card that goes with a published entry: who made it, what it was told, how it was tuned."""
 
+import json
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -38,6 +39,15 @@ class Card(Declaration):
 
 def read_card(entry: Path) -> Card:
     return read_declaration(entry.with_suffix(".toml"), Card)
+
+
+def command_of(run: Mapping[str, Any], pairs: Collection[tuple[int, int]] = ()) -> list[str]:
+    """The words of the command on a card, from any row of its entry's runs."""
+    source, overrides = run["agent_source"], json.loads(run["overrides"])
+    words = command_for(source, run["suite"], run["budget"], overrides, pairs)
+    if run["agent"] not in (source, source.rpartition(":")[2]):
+        words.append(f"--name={run['agent']}")
+    return words
 
 
 def command_for(

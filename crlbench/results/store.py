@@ -154,6 +154,6 @@ def _check_columns(table: pa.Table) -> None:
     columns = zip(schema.names, table.columns, strict=True)
     if any(column.null_count and name not in _OPTIONAL for name, column in columns):
         raise ValueError("a run lacks a required value")
-    for name in ("settings", "overrides", "tuning"):
+    for name in ("settings", "overrides", "tuning", "versions"):
         if not all(isinstance(json.loads(text), dict) for text in set(table[name].to_pylist())):
             raise ValueError(f"column {name} does not hold JSON objects")

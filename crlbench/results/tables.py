@@ -13,6 +13,7 @@ from ..core.errors import UsageError
 from . import store
 
 BATCH = 100
+MEASURED = ("curves", "evaluations", "distances")  # diagnostics may hold an agent's own timings
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,7 +39,7 @@ class Results:
 
 
 def load_results(*folders: str | Path) -> Results:
-    """Every run in these folders or files. A run that is there twice is loaded once."""
+    """Every run in these folders or files. A run that is there twice must agree with itself."""
     return read_files([path for folder in folders for path in result_files(Path(folder))])
 
 
@@ -81,7 +82,54 @@ def _joined(tables: list[pa.Table]) -> pa.Table:
 def read_files(paths: Iterable[Path]) -> Results:
     rows = pl.DataFrame(pl.from_arrow(read_rows(list(paths)), rechunk=False))
     first = rows["run_id"].is_first_distinct()
-    return unnest(rows if first.all() else rows.filter(first))
+    if first.all():
+        return unnest(rows)
+    _require_agreement(rows.filter(pl.col("run_id").is_duplicated()))
+    return unnest(rows.filter(first))
+
+
+def _require_agreement(copies: pl.DataFrame) -> None:
+    numbered = copies.with_columns(run="run_id", run_id=pl.int_range(pl.len()))
+    distinct = _fingerprints(unnest(numbered)).unique(["run", *MEASURED], maintain_order=True)
+    clashing = distinct.filter(pl.col("run").is_duplicated()).sort("run", maintain_order=True)
+    if len(clashing):
+        a, b = clashing.head(2).iter_rows(named=True)
+        raise UsageError(
+            f"{a['file']} and {b['file']} hold different measurements of one run "
+            f"({a['agent']}, sequence {a['sequence']}, seed {a['seed']}).\n"
+            "Another processor or package version can cause that. Move one of them away."
+        )
+
+
+def _fingerprints(results: Results) -> pl.DataFrame:
+    """The runs, with a hash of each of their tables of measurements."""
+    runs = results.runs
+    for name in MEASURED:
+        table: pl.DataFrame = getattr(results, name)
+        # A column that only another suite records is null here, or absent.
+        used = sorted(one.name for one in table if one.null_count() < len(table))
+        hashes = table.select(
+            "run_id", pl.struct(used or "run_id").struct.with_fields(run_id=0).hash().alias(name)
+        )
+        by_run = hashes.group_by("run_id").agg(pl.col(name).bitwise_xor())
+        runs = runs.join(by_run, on="run_id", how="left", maintain_order="left")
+    return runs
+
+
+def agree(a: Results, b: Results) -> bool:
+    """Whether the runs that are in both have the same measurements."""
+    shared = pl.col("run_id").is_in(list(set(a.runs["run_id"]) & set(b.runs["run_id"])))
+    ours, theirs = (
+        _fingerprints(one.where(shared)).select("run_id", *MEASURED).sort("run_id")
+        for one in (a, b)
+    )
+    return ours.equals(theirs)
+
+
+def merged(a: Results, b: Results) -> Results:
+    """Of two sets of runs that have none in common."""
+    pairs = ([getattr(a, name), getattr(b, name)] for name in ("runs", *store.TABLES))
+    return Results(*(pl.concat(pair, how="diagonal_relaxed") for pair in pairs))
 
 
 def unnest(rows: pl.DataFrame) -> Results:

@@ -1,11 +1,12 @@
 """A board: entries with their scores, ranked where that is fair."""
 
+import functools
 import json
 import shlex
 import typing
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,15 +17,15 @@ from ..core.errors import UsageError, unknown
 from ..core.settings import as_text
 from ..core.suite import Suite
 from ..results.cards import Card, read_card
-from ..results.tables import Results
+from ..results.tables import Results, agree, merged
 from . import metrics
-from .constants import TaskConstants, load_constants
+from .constants import TaskConstants
 from .integrity import require_whole
 from .metrics import Metric
 from .statistics import Estimate, Statistic, estimate
 
 Status = Literal["complete", "incomplete", "unofficial"]
-BY_TASK = ("score:", "return:")
+PAIR = ["sequence", "seed"]
 
 
 @dataclass(eq=False)
@@ -35,6 +36,7 @@ class Row:
     scores: pl.DataFrame
     status: Status
     published: bool
+    every: pl.DataFrame  # like `scores`, with the runs off the official grid too
     pool: Results  # holds its raw tables, among those of other entries
     card: Card | None = None
     rank: int | None = None
@@ -53,12 +55,14 @@ class Row:
 
     def estimate(self, key: str, statistic: Statistic = "mean") -> Estimate | None:
         if (key, statistic) not in self._estimates:
-            values = self.values(key)
-            # Only a task's raw score may be absent from some runs: those that never saw the task.
-            whole = len(values) == len(self.scores) or (len(values) and key.startswith(BY_TASK))
-            found = estimate(values, statistic) if whole else None
-            self._estimates[key, statistic] = found and found.within(*self.ranges.get(key, ()))
+            values, span = self.values(key), self.ranges.get(key)
+            defined = len(values) and not metrics.why_undefined(self.scores, key)
+            self._estimates[key, statistic] = estimate(values, statistic, span) if defined else None
         return self._estimates[key, statistic]
+
+    def on(self, scores: pl.DataFrame) -> "Row":
+        """The entry, scored on these runs."""
+        return replace(self, scores=scores, _estimates={})
 
     def results(self) -> Results:
         return self.pool.where(col("run_id").is_in(self.scores["run_id"].implode()))
@@ -92,6 +96,30 @@ class Board:
     @property
     def measures(self) -> dict[str, list[Metric]]:
         return metrics.measure_metrics(self.suite, self.suite.tasks_at(self.budget))
+
+    def twin(self, row: Row) -> Row | None:
+        """Her own runs of a published entry, or the published runs of one of hers."""
+        others = (one for one in self.rows if one.published != row.published)
+        return next((one for one in others if one.fact("entry_id") == row.fact("entry_id")), None)
+
+    def shared(self, rows: Sequence[Row]) -> list[Row]:
+        """The entries, scored on every sequence and seed that all have, on the grid or off it."""
+        rows = [self._with_every_run(row) for row in rows]
+        pairs = rows[0].scores.select(PAIR)
+        for row in rows[1:]:
+            pairs = pairs.join(row.scores, on=PAIR, how="semi")
+        return [
+            row.on(row.scores.join(pairs, on=PAIR, how="semi").sort("seed", "sequence"))
+            for row in rows
+        ]
+
+    def _with_every_run(self, row: Row) -> Row:
+        whole, twin = row.on(row.every), self.twin(row)
+        if twin is None or not agree(ours := whole.results(), twin.pool):
+            return whole
+        more = twin.on(twin.every.join(row.every, on="run_id", how="anti"))
+        scores = pl.concat([row.every, more.scores], how="diagonal_relaxed")
+        return replace(row.on(scores), pool=merged(ours, more.results()))
 
     def find(self, name: str) -> Row:
         """The entry with this label or id, or the one made by this --agent."""
@@ -135,13 +163,17 @@ def add_runs(
         scores = scores.join(group.drop("sequence", "seed"), on="run_id").sort("seed", "sequence")
         grid = set(suite.grid(budget))
         listed = [pair in grid for pair in scores.select("sequence", "seed").iter_rows()]
-        for entry in scores.with_columns(on_grid=pl.Series(listed)).partition_by("entry_id"):
+        for every in scores.with_columns(on_grid=pl.Series(listed)).partition_by("entry_id"):
             status: Status = "incomplete" if official else "unofficial"
-            if official and entry["on_grid"].sum() == len(grid):
-                status, entry = "complete", entry.filter("on_grid")  # no seeds picked or added
+            if official and every["on_grid"].sum() == len(grid):
+                status = "complete"
+            # Unless she names the runs, a ranked entry shows the numbers that it is ranked by.
+            entry = every.filter("on_grid") if status == "complete" and pairs is None else every
             card = read_card(Path(entry["file"][0])) if published else None
             label = card.name if card else entry["agent"][0]
-            board.rows.append(Row(label, entry, status, published, pool, card, ranges=ranges))
+            board.rows.append(
+                Row(label, entry, status, published, every, pool, card, ranges=ranges)
+            )
     if outdated:
         whose = "published" if published else "of your"
         board.notes.append(
@@ -182,7 +214,10 @@ def label_rows(rows: list[Row]) -> None:
 def rank_rows(board: Board) -> None:
     headline = board.metrics[0]
 
+    @functools.cache
     def merit(row: Row) -> float:
+        if row.status == "complete" and not row.scores["on_grid"].all():
+            row = row.on(row.scores.filter("on_grid"))  # no seeds are picked or added
         found = row.estimate(headline.key, board.statistic)
         return -headline.direction * found.value if found else float("inf")
 
@@ -192,30 +227,3 @@ def rank_rows(board: Board) -> None:
     for place, row in enumerate(ranked):
         tied = place and merit(row) == merit(ranked[place - 1])
         row.rank = ranked[place - 1].rank if tied else place + 1
-
-
-def caveats(board: Board) -> list[str]:
-    suite, statuses = board.suite, {row.status for row in board.rows}
-    notes = [suite.note] if suite.note else []
-    command = shlex.join(
-        ["crlbench", "calibrate", "--suite", suite.source, "--budget", board.budget]
-    )
-    scored = all(
-        row.estimate(board.metrics[0].key) for row in board.rows if row.status != "unofficial"
-    )
-    if not board.constants and not scored:
-        notes.append(f"Raw scores only, until the suite is calibrated: {command}")
-    elif suite.score == "success" and board.rows and not load_constants(suite, board.budget):
-        notes.append(f"No score of the training curve, until the suite is calibrated: {command}")
-    names = {"performance": "average performance", "transfer": "forward transfer"}
-    for task, constants in board.constants.items():
-        if constants.undefined:
-            terms = " and ".join(names.get(term, term) for term in constants.undefined)
-            notes.append(
-                f"{task} is left out of {terms}: Reset's scores give it no reliable scale."
-            )
-    if "incomplete" in statuses:
-        notes.append("An entry short of the official grid is incomplete, and is not ranked.")
-    if "unofficial" in statuses:
-        notes.append("An entry with another task length is unofficial, and has raw scores only.")
-    return notes

@@ -10,7 +10,7 @@ from .metrics import VISIT, visits
 
 
 def require_whole(results: Results, suite: Suite, budget: str) -> None:
-    """Refuse a run with a missing, surplus or non-finite measurement. None is ever taken as 0."""
+    """Refuse a run with a missing, surplus or non-finite score. None is ever taken as 0."""
     runs, rules = results.runs, suite.budget(budget)
 
     def refuse(rows: pl.DataFrame, problem: str) -> None:
@@ -60,10 +60,6 @@ def require_whole(results: Results, suite: Suite, budget: str) -> None:
                 refuse(runs, "lacks a column that its suite records")
             bad = ~pl.lit(table[name]).is_finite().fill_null(False)
             refuse(table.filter(bad), "has a score that is not finite at position {position}")
-    bad = col("value").is_nan().fill_null(True)  # a KL divergence can really be infinite
-    refuse(
-        results.distances.filter(bad), "has a distance that is not finite at position {position}"
-    )
 
 
 def _miscounted(

@@ -62,6 +62,26 @@ CRAFTER_SCORE = Metric("crafter_score", "Crafter score")
 ACHIEVEMENTS = "Achievements, in % of training episodes"
 DISTANCES = tuple(Metric(kind, kind, -1) for kind in ("cf_q", "cf_kl", "cf_tv", "cf_w2"))
 
+# Why a run's training curve gives no score.
+LONG_GAP = "no training episode ended for over a fifth of a task"
+NO_FLOOR = "a task began with an empty bin, and random play's score on it is not known"
+FROM_CURVES = (
+    "lifetime_score", "lifetime_error", "after_switch", "end_of_task", "forward_transfer",
+    "auc_gain", "crafter_score", "rate:",
+)  # fmt: skip
+
+
+def why_undefined(scores: pl.DataFrame, key: str) -> str | None:
+    """Why these runs have no joint score, if some run's own episodes are the cause.
+
+    Leaving such a run out would favour some agents. Any other null is a score that the run's
+    sequence lacks for every agent alike, and is skipped.
+    """
+    if not key.startswith(FROM_CURVES) or key not in scores or not scores[key].has_nulls():
+        return None
+    reasons = set(scores.filter(col(key).is_null())["unscored"])
+    return next((reason for reason in (LONG_GAP, NO_FLOOR) if reason in reasons), None)
+
 
 def final_key(task: str) -> str:
     """The column for the raw S[N, task]."""
@@ -151,26 +171,55 @@ def own_scores(results: Results) -> pl.DataFrame:
 
 
 def filled_curves(results: Results, constants: TaskTable) -> pl.DataFrame:
-    """c_i(b). An empty bin repeats the one before; leading ones take random play's score."""
-    curves = results.curves.sort(*VISIT, "bin")
-    filled = (
-        col("score").forward_fill().over(VISIT).fill_null(_constant(constants, "training_floor"))
+    """c_i(b), with the gaps filled: the stretches of bins in which no episode ended.
+
+    A short gap repeats the bin before it or, at a task's start, takes random play's score. One of
+    over a fifth of the task is a `long_gap`, and takes the score of the episodes that end it. If
+    none does, and no finished episode was as long, its score is unknown, and stays null.
+    """
+    curves = results.curves.sort(*VISIT, "bin").with_columns(bins=pl.len().over(VISIT))
+    if not curves["score"].has_nulls():
+        return curves.with_columns(long_gap=False)
+    score, width = col("score"), col("end") - col("start")
+    curves = curves.with_columns(
+        stretch=score.is_null().rle_id(),
+        before=score.forward_fill().over(VISIT),
+        after=score.backward_fill().over(VISIT),
     )
-    return curves.with_columns(score=filled, bins=pl.len().over(VISIT))
+    curves = curves.with_columns(gap=(width * score.is_null()).sum().over(*VISIT, "stretch"))
+    long_gap = 5 * col("gap") > width.sum().over(VISIT)
+    longest_ended = (col("gap") * col("after").is_not_null()).max().over(VISIT)
+    filled = (
+        pl.when(~long_gap)
+        .then(col("before").fill_null(_constant(constants, "training_floor")))
+        .when(col("after").is_not_null())
+        .then("after")
+        .when(col("gap") <= longest_ended)
+        .then("before")
+    )
+    return curves.with_columns(score=filled, long_gap=long_gap).drop(
+        "stretch", "before", "after", "gap"
+    )
 
 
 def curve_means(results: Results, constants: TaskTable) -> pl.DataFrame:
-    """For each visit, the mean of c over all of it, its first bin, and its last fifth."""
+    """For each visit, the mean of c over all of it, its first bin, and its last fifth.
+
+    `auc` is `mean` where there is no long gap, which would hide how quickly the task was learned.
+    """
     width, late = col("end") - col("start"), col("bin") >= col("bins") * 4 // 5
     whole = col("score").null_count() == 0
     return (
         filled_curves(results, constants)
         .group_by(*VISIT, "task", maintain_order=True)
         .agg(
-            auc=pl.when(whole).then(_sum(col("score") * width) / width.sum()),
+            mean=pl.when(whole).then(_sum(col("score") * width) / width.sum()),
             early=col("score").first(),
-            late=_mean(col("score").filter(late)),
+            late=_mean_of_all(col("score").filter(late)),
+            long_gap=col("long_gap").any(),
+            unknown=(col("long_gap") & col("score").is_null()).any(),
         )
+        .with_columns(auc=pl.when(~col("long_gap")).then("mean"))
     )
 
 
@@ -200,10 +249,19 @@ def normalised_training(score: pl.Expr, constants: TaskTable) -> pl.Expr:
 
 
 def score_runs(results: Results, kind: str, constants: TaskTable) -> pl.DataFrame:
-    """One row a run, and one column a score. A score that is undefined is null."""
+    """One row a run, and one column a score. A score that is undefined is null.
+
+    `unscored` says why, where the run's training curve is the cause. A distance is null where the
+    policy cannot supply it, and NaN where the policy's outputs were not numbers.
+    """
     scorers = {"retention": _retention, "lifetime": _lifetime, "prediction": _prediction}
     parts = scorers[kind](results, constants)
-    distances = results.distances.group_by("run_id").agg(
+    # cf_tv is finite for any two distributions. Without it, the KL beside it means nothing either.
+    value = col("value").fill_null(float("nan"))
+    broken = ((col("kind") == "cf_tv") & value.is_nan()).any().over(VISIT)
+    value = pl.when(broken & (col("kind") == "cf_kl")).then(float("nan")).otherwise(value)
+    by_run = results.distances.with_columns(value=value).group_by("run_id")
+    distances = by_run.agg(
         _mean(col("value").filter(col("kind") == metric.key)).alias(metric.key)
         for metric in DISTANCES
     )
@@ -230,6 +288,9 @@ def _retention(results: Results, constants: TaskTable) -> list[pl.DataFrame]:
     )
     auc_reset = _constant(constants, "auc_reset", "transfer")
     terms = by_visit.with_columns(
+        counted=auc_reset.is_not_null(),
+        gain=col("auc") - _constant(constants, "auc_reset"),
+        measured=_constant(constants, "auc_reset").is_not_null(),
         lost=(col("own") - col("final")) / _constant(constants, "spread", "forgetting"),
         transfer=(col("auc") - auc_reset) / (_constant(constants, "ceiling") - auc_reset),
         jump=normalised(col("on_arrival"), constants),
@@ -247,8 +308,9 @@ def _retention(results: Results, constants: TaskTable) -> list[pl.DataFrame]:
             retention=_mean(col("score")),
         ),
         terms.group_by("run_id").agg(
-            forward_transfer=_mean(col("transfer")),
-            auc_gain=_mean(col("auc") - _constant(constants, "auc_reset")),
+            forward_transfer=_mean_of_all(col("transfer").filter("counted")),
+            auc_gain=_mean_of_all(col("gain").filter("measured")),
+            unscored=_reason(col("long_gap") & col("measured"), col("auc").filter("measured")),
             forgetting=_mean(col("lost")),
             jumpstart=_mean(col("jump")),
             consolidation_loss=_mean(col("learned") - col("consolidated")),
@@ -262,17 +324,24 @@ def _retention(results: Results, constants: TaskTable) -> list[pl.DataFrame]:
 def _lifetime(
     results: Results, constants: TaskTable, name: str = "lifetime_score"
 ) -> list[pl.DataFrame]:
-    def of_all(values: pl.Expr) -> pl.Expr:
-        return pl.when(values.null_count() == 0).then(_mean(values))
-
     by_run = curve_means(results, constants).group_by("run_id")
     return [
         by_run.agg(
-            of_all(col("auc")).alias(name),
-            after_switch=of_all(col("early").filter(col("position") > 0)),
-            end_of_task=of_all(col("late")),
+            _mean_of_all(col("mean")).alias(name),
+            after_switch=_mean_of_all(col("early").filter(col("position") > 0)),
+            end_of_task=_mean_of_all(col("late")),
+            unscored=_reason(col("unknown"), col("mean")),
         )
     ]
+
+
+def _reason(long_gap: pl.Expr, means: pl.Expr) -> pl.Expr:
+    return (
+        pl.when(long_gap.any())
+        .then(pl.lit(LONG_GAP))
+        .when(means.null_count() > 0)
+        .then(pl.lit(NO_FLOOR))
+    )
 
 
 def _prediction(results: Results, constants: TaskTable) -> list[pl.DataFrame]:
@@ -301,3 +370,7 @@ def _sum(values: pl.Expr) -> pl.Expr:
 
 def _mean(values: pl.Expr) -> pl.Expr:
     return values.implode().list.mean()
+
+
+def _mean_of_all(values: pl.Expr) -> pl.Expr:
+    return pl.when(values.null_count() == 0).then(_mean(values))

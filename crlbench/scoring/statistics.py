@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -12,12 +12,19 @@ from numpy.typing import ArrayLike
 from ..core.protocol import Array
 
 RESAMPLES = 4000
+WEIGHTINGS = 20_000
+COARSE = 3  # distinct values, which is how many a difference of pass-or-fail scores has
+ROUNDING = 1e-11  # of their size: scores that are closer than this are tied
+Span = tuple[float, float]
 Statistic = Literal["mean", "iqm"]
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A statistic with its standard error and 95% interval. One run has neither."""
+    """A statistic with its standard error and 95% interval. One run has neither.
+
+    Runs that all tie have no interval, unless their score has a known range.
+    """
 
     value: float
     runs: int
@@ -25,31 +32,88 @@ class Estimate:
     low: float | None = None
     high: float | None = None
 
-    def within(self, least: float = -math.inf, most: float = math.inf) -> "Estimate":
-        """With its interval cut to the values that are possible, which costs no coverage."""
-        if self.low is None or self.high is None:
-            return self
-        return replace(self, low=max(self.low, least), high=min(self.high, most))
+
+def estimate(
+    values: ArrayLike, statistic: Statistic = "mean", span: Span | None = None
+) -> Estimate:
+    """Over one entry's runs. `span` is the range of a score that has one."""
+    sample = np.asarray(values, float)
+    return _estimate(sample, statistic, span, span)
 
 
-def estimate(values: ArrayLike, statistic: Statistic = "mean") -> Estimate:
-    """A percentile bootstrap from a fixed seed, widened for few runs.
+def paired_difference(a: ArrayLike, b: ArrayLike, span: Span | None = None) -> Estimate:
+    """The mean of a − b. For pass-or-fail scores, it leaves out 0 as McNemar's exact test does."""
+    a, b = np.asarray(a, float), np.asarray(b, float)
+    differences = np.where(np.isclose(a, b, rtol=ROUNDING, atol=0), 0, a - b)
+    # If the entries were equal, the largest difference could as well have had the other sign.
+    largest = float(np.abs(differences).max())
+    if span is None:
+        return _estimate(differences, "mean", (-largest, largest), None)
+    width, mean = span[1] - span[0], differences.mean()
+    unseen = (-largest if mean > 0 else -width, largest if mean < 0 else width)
+    return _estimate(differences, "mean", unseen, (-width, width))
 
-    The plain interval is too narrow by √(n/(n−1))·t/z, and so holds the truth 90% of the time
-    with ten runs, and 75% with three. Each arm is stretched by that factor.
-    """
-    sample = np.sort(np.asarray(values, float))  # so that the order of the runs changes nothing
+
+def _estimate(
+    sample: Array, statistic: Statistic, unseen: Span | None, span: Span | None
+) -> Estimate:
+    """`unseen` is how low and how high a further run could be, by default as those seen."""
+    sample = np.sort(sample)  # so that the order of the runs changes nothing
     measure = _interquartile_mean if statistic == "iqm" else functools.partial(np.mean, axis=-1)
     value, n = float(measure(sample)), len(sample)
     if n < 2 or not np.isfinite(sample).all():
         return Estimate(value, n)
-    if sample[0] == sample[-1]:
-        return Estimate(value, n, 0.0, value, value)
-    chunks = _few_resamples(n) if n <= 50 else _resamples(n)
-    resampled = np.concatenate([measure(sample[rows]) for rows in chunks])
-    low, high = value + (np.quantile(resampled, [0.025, 0.975]) - value) * widening(n)
-    error = sample.std(ddof=1) / math.sqrt(n) if statistic == "mean" else resampled.std()
+    rounding = ROUNDING * np.abs(sample).max()
+    firsts = np.flatnonzero(np.diff(sample, prepend=-np.inf) > rounding)  # of each distinct value
+    error, low, high = 0.0, value, value
+    if len(firsts) > 1:
+        # The percentile bootstrap is too narrow by √(n/(n−1))·t/z, so each arm is stretched.
+        chunks = _few_resamples(n) if n <= 50 else _resamples(n)
+        resampled = np.concatenate([measure(sample[rows]) for rows in chunks])
+        low, high = value + (np.quantile(resampled, [0.025, 0.975]) - value) * widening(n)
+        error = sample.std(ddof=1) / math.sqrt(n) if statistic == "mean" else resampled.std()
+    if len(firsts) <= min(COARSE, n - 1) or high - low <= rounding:
+        # A few runs of a coarse score often miss one of its values, which no resample can show.
+        least, most = unseen or (sample[0], sample[-1])
+        levels, counts = sample[firsts], np.diff(firsts, append=n)
+        cut = n // 4 / n if statistic == "iqm" else 0
+        lowest = -_upper_bound(-levels[::-1], counts[::-1], -least, cut)
+        highest = _upper_bound(levels, counts, most, cut)
+        if span and unseen == span:
+            low, high = lowest, highest
+        else:  # the range is a guess, so it may only widen the interval
+            low, high = min(low, lowest), max(high, highest)
+    if span:
+        low, high = max(low, span[0]), min(high, span[1])
+    if high - low <= rounding:
+        return Estimate(value, n, float(error))
     return Estimate(value, n, float(error), float(low), float(high))
+
+
+def _upper_bound(levels: Array, counts: Array, most: float, cut: float) -> float:
+    """Gaffke's (2005) 97.5% bound: a Bayesian bootstrap with one more run, at the `most` possible.
+
+    On pass-or-fail scores it is Clopper and Pearson's. `cut` is the share trimmed at each end.
+    """
+    from scipy.special import betaincinv
+
+    if most > levels[-1]:
+        levels, counts = np.append(levels, most), np.append(counts, 0)
+    counts = counts + (levels == levels[-1])
+    if len(levels) == 1:
+        return float(levels[0])
+    if len(levels) == 2:  # the weights then have a beta distribution, and need no sampling
+        shares = np.array([[0, betaincinv(*counts, 0.025), 1]])
+    else:
+        shares = _cumulative_weights(tuple(counts))
+    weights = np.diff(shares.clip(cut, 1 - cut)) / (1 - 2 * cut)
+    return float(np.quantile(weights @ levels, 0.975))
+
+
+@functools.lru_cache(64)
+def _cumulative_weights(counts: tuple[int, ...]) -> Array:
+    weights = np.random.default_rng(0).dirichlet(counts, WEIGHTINGS)
+    return np.pad(weights.cumsum(1), [(0, 0), (1, 0)])
 
 
 @functools.cache

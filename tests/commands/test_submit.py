@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -29,7 +30,7 @@ def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("finished")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
         Path("hers.py").write_text(AGENT)
         subprocess.run([sys.executable, "-m", "crlbench", *EVALUATE], check=True)
         Path("imported").unlink()
@@ -100,9 +101,12 @@ def test_submitting_again_changes_no_published_run_and_no_declaration(cli):
     before = [file.read_bytes() for file in files]
     local = next(Path("results").rglob("sequence-4-*"))
     (run,) = store.read(local).to_pylist()
-    run["evaluations"][0]["score"], run["agent_source"] = 1000.0, "./hers.py:Hers"
+    run |= {"seconds": 1e3, "agent_source": "./hers.py:Hers"}
     store.write(store.as_table([run]), local)
     cli(*SUBMIT)
+    run["evaluations"][0]["score"] = 1000.0
+    store.write(store.as_table([run]), local)
+    assert "--replace" in cli(*SUBMIT, status=2)
     assert [file.read_bytes() for file in files] == before
     cli(*SUBMIT, "--replace")
     assert crlbench.load_results(FOLDER).evaluations["score"].max() == 1000
@@ -153,6 +157,7 @@ def score(table, value):
         (lambda rows: rows + rows[-1:], "duplicated run: sequence 9, seed 1"),
         (lambda rows: [*rows, rows[0] | {"seed": 5}], "outside the official grid"),
         (every(settings='{"lever": 1}'), "ids that do not follow"),
+        (every(overrides='{"lever": 1}'), "overrides that are not its settings"),
         (every(settings="["), "damaged"),
         (every(needs="task-id"), "ids that do not follow"),
         (every(evaluations=[]), "lacks or repeats its evaluation"),
@@ -167,6 +172,24 @@ def test_verify_rejects(change, said, cli):
     path = FOLDER / "hers.parquet"
     store.write(store.as_table(change(store.read(path).to_pylist())), path)
     assert said in cli("verify", status=1)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("hers.py:Hers", "fame"),
+        ("--suite minatar", "--suite chain"),
+        ("smoke", "quick"),
+        ("--full", "--set lever=1 --full"),
+        ("--full", "--full --name=Other"),
+        ("--full", "--seeds 1"),
+    ],
+)
+def test_verify_rejects_a_command_that_would_make_other_runs(right, wrong, cli):
+    cli(*SUBMIT)
+    card = FOLDER / "hers.toml"
+    card.write_text(card.read_text().replace(right, wrong))
+    assert "made by another command" in cli("verify", "--write", status=1)
 
 
 def test_an_edited_table_is_rejected_and_can_be_rewritten(cli):
@@ -197,5 +220,5 @@ def test_rerun_repeats_one_run_on_request(cli):
     rows[0]["evaluations"][0]["score"] += 1
     store.write(store.as_table(rows), path)
     assert "evaluations differ" in cli("verify", "--rerun", path, status=1)
-    Path("hers.py").write_text(AGENT + "# edited")
+    Path("hers.py").write_text(AGENT + "    edited = True")
     assert "not those that made" in cli("verify", "--rerun", path, status=1)

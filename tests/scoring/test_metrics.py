@@ -7,7 +7,7 @@ from pytest import approx
 
 from crlbench import Results
 from crlbench.scoring.constants import TaskConstants
-from crlbench.scoring.metrics import filled_curves, score_runs
+from crlbench.scoring.metrics import LONG_GAP, filled_curves, score_runs
 
 CONSTANTS = {
     "A": TaskConstants(floor=1, reference=11, spread=4, auc_reset=5, ceiling=9, training_floor=0.5),
@@ -33,7 +33,7 @@ def one_run(tasks, own, matrix, curves):
         for b, score in enumerate(curve)
     ]
     runs = pl.DataFrame([{"run_id": "r", "sequence": 0, "seed": 1, "tasks": list(tasks)}])
-    distances = pl.DataFrame(schema={"run_id": str, "kind": str, "value": float})
+    distances = pl.DataFrame(schema={"run_id": str, "position": int, "kind": str, "value": float})
     table = pl.DataFrame(bins, schema_overrides={"score": float})
     return Results(runs, table, pl.DataFrame(evaluations), distances, distances)
 
@@ -86,9 +86,30 @@ def test_without_constants_only_raw_scores_remain():
     assert found["score:B"] == 10
 
 
-def test_empty_bins_repeat_the_last_and_start_from_random_play():
-    run = one_run("AB", (0, 0), [], [(None, 7, None, 9), (None, None, 5, None)])
-    assert filled_curves(run, CONSTANTS)["score"].to_list() == [0.5, 7, 7, 9, 3, 3, 5, 5]
+@pytest.mark.parametrize(
+    ("curve", "filled"),
+    [
+        ("--7--9999-", [0.5, 0.5, 7, 7, 7, 9, 9, 9, 9, 9]),  # short gaps
+        ("---7---9--", [7, 7, 7, 7, 9, 9, 9, 9, 9, 9]),  # long ones, which episodes end
+        ("-----7----", [7] * 10),  # the last episode is cut, and is no longer than the first
+        ("1234------", [1, 2, 3, 4, *[None] * 6]),
+        ("----------", [None] * 10),
+    ],
+)
+def test_how_gaps_are_filled(curve, filled):
+    curve = [None if score == "-" else score for score in curve]
+    run = one_run("AA", (0, 0), [], [curve, curve])
+    assert filled_curves(run, CONSTANTS)["score"].to_list() == filled * 2
+
+
+def test_a_long_gap_leaves_no_forward_transfer_unless_its_task_is_left_out():
+    matrix = [{"A": 9, "B": 4}] * 2
+    run = one_run("AB", (1, 1), matrix, [(6, 8), (None, 20)])
+    found = scores(run)
+    assert (found["forward_transfer"], found["unscored"]) == (None, LONG_GAP)
+    assert found["average_performance"] == approx(0.45)
+    without = CONSTANTS | {"B": CONSTANTS["B"].model_copy(update={"undefined": ["transfer"]})}
+    assert scores(run, without)["forward_transfer"] == 0.5
 
 
 def test_lifetime_scores():
@@ -98,7 +119,7 @@ def test_lifetime_scores():
 
 
 def test_a_lifetime_score_is_absent_while_a_leading_bin_has_no_floor():
-    run = one_run("AB", (0, 0), [], [(1, 2), (None, 2)])
+    run = one_run("AB", (0, 0), [], [(1, 2, 2, 2, 3), (None, 2, 2, 2, 1)])
     assert scores(run, {}, "lifetime")["lifetime_score"] is None
     assert scores(run, CONSTANTS, "lifetime")["lifetime_score"] == 2
 
