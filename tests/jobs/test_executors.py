@@ -13,7 +13,8 @@ from toys import assert_same_tables
 
 import crlbench
 from crlbench import RunError, UsageError
-from crlbench.jobs.executors import Placement, slurm
+from crlbench.jobs.executors import slurm
+from crlbench.jobs.placement import Placement
 
 
 @pytest.fixture(scope="module")

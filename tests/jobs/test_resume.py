@@ -194,7 +194,7 @@ def test_short_trips_finish_a_run_whose_environment_does_not_replay():
     entry = make_entry(Averager, crlbench.load_suite(path := unseeded()), "quick")
     run = Run(entry, 0, 1)
     for _ in range(6):  # each stops after one step, unless its checkpoint would be of no use
-        execute(Job([run], Path("results"), 1e-9, stop_after=0), lambda *event: None)
+        execute(Job(run, Path("results"), 1e-9, stop_after=0), lambda *event: None)
     assert_same_tables(crlbench.load_results("results"), crlbench.evaluate(Averager, path, out="o"))
 
 
