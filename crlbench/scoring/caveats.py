@@ -75,7 +75,7 @@ def _undefined(board: Board) -> Iterator[str]:
     broken = [
         row.label
         for row in board.rows
-        if any(math.isnan(row.mean(metric.key) or 0) for metric in metrics.DISTANCES)
+        if any(math.isnan(row.scores[metric.key].sum()) for metric in metrics.DISTANCES)
     ]
     if broken:
         yield f"A CF distance is undefined for {_listed(broken)}: a policy gave NaN or infinity."

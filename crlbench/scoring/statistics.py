@@ -64,7 +64,7 @@ def _estimate(
     if n < 2 or not np.isfinite(sample).all():
         return Estimate(value, n)
     rounding = ROUNDING * np.abs(sample).max()
-    firsts = np.flatnonzero(np.diff(sample, prepend=-np.inf) > rounding)  # of each distinct value
+    firsts = [0, *np.flatnonzero(sample[1:] - sample[:-1] > rounding) + 1]  # of each value
     error, low, high = 0.0, value, value
     if len(firsts) > 1:
         # The percentile bootstrap is too narrow by √(n/(n−1))·t/z, so each arm is stretched.
@@ -75,10 +75,10 @@ def _estimate(
     if len(firsts) <= min(COARSE, n - 1) or high - low <= rounding:
         # A few runs of a coarse score often miss one of its values, which no resample can show.
         least, most = unseen or (sample[0], sample[-1])
-        levels, counts = sample[firsts], np.diff(firsts, append=n)
+        levels, counts = sample[firsts], tuple(np.diff(firsts, append=n))
         cut = n // 4 / n if statistic == "iqm" else 0
-        lowest = -_upper_bound(-levels[::-1], counts[::-1], -least, cut)
-        highest = _upper_bound(levels, counts, most, cut)
+        lowest = -_upper_bound(tuple(-levels[::-1]), counts[::-1], -least, cut)
+        highest = _upper_bound(tuple(levels), counts, most, cut)
         if span and unseen == span:
             low, high = lowest, highest
         else:  # the range is a guess, so it may only widen the interval
@@ -90,7 +90,10 @@ def _estimate(
     return Estimate(value, n, float(error), float(low), float(high))
 
 
-def _upper_bound(levels: Array, counts: Array, most: float, cut: float) -> float:
+@functools.lru_cache(4096)  # coarse scores come up again and again
+def _upper_bound(
+    levels: tuple[float, ...], counts: tuple[int, ...], most: float, cut: float
+) -> float:
     """Gaffke's (2005) 97.5% bound: a Bayesian bootstrap with one more run, at the `most` possible.
 
     On pass-or-fail scores it is Clopper and Pearson's. `cut` is the share trimmed at each end.
@@ -98,14 +101,14 @@ def _upper_bound(levels: Array, counts: Array, most: float, cut: float) -> float
     from scipy.special import betaincinv
 
     if most > levels[-1]:
-        levels, counts = np.append(levels, most), np.append(counts, 0)
-    counts = counts + (levels == levels[-1])
+        levels, counts = (*levels, most), (*counts, 0)
+    counts = (*counts[:-1], counts[-1] + 1)
     if len(levels) == 1:
         return float(levels[0])
     if len(levels) == 2:  # the weights then have a beta distribution, and need no sampling
         shares = np.array([[0, betaincinv(*counts, 0.025), 1]])
     else:
-        shares = _cumulative_weights(tuple(counts))
+        shares = _cumulative_weights(counts)
     weights = np.diff(shares.clip(cut, 1 - cut)) / (1 - 2 * cut)
     return float(np.quantile(weights @ levels, 0.975))
 
