@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from crlbench import Array, Policy, Spec, Step, UsageError
+from crlbench import Array, Policy, Spec, Step
 
 
 class Random:
@@ -13,15 +13,19 @@ class Random:
 
     def __init__(self, spec: Spec) -> None:
         self.space: Any = spec.action_space
-        bounded = isinstance(self.space, spaces.Box) and self.space.is_bounded()
-        if not (bounded or isinstance(self.space, spaces.Discrete)):
-            raise UsageError(f"random needs discrete or bounded actions, not {self.space}.")
+        real = isinstance(self.space, spaces.Box) and self.space.dtype.kind == "f"
+        self.interval = real and self.space.is_bounded()
         self.rng = np.random.default_rng(spec.seed)
 
     def draw(self, observations: Array, rng: np.random.Generator) -> Array:
         if isinstance(self.space, spaces.Discrete):
             return rng.integers(self.space.n, size=len(observations))
-        return rng.uniform(self.space.low, self.space.high, (len(observations), *self.space.shape))
+        if self.interval:
+            shape = len(observations), *self.space.shape
+            return rng.uniform(self.space.low, self.space.high, shape)
+        # Gymnasium's own draw is uniform too, but for an unbounded side of a Box.
+        self.space.seed(int(rng.integers(2**31)))
+        return np.array([self.space.sample() for _ in observations])
 
     def act(self, observations: Array) -> Array:
         return self.draw(observations, self.rng)

@@ -26,7 +26,7 @@ from .mdp import MDP, greedy
 from .reports import printable
 from .reports.brief import brief
 from .reports.tables import MISSING, Cell, Column, Table
-from .training.building import describe, make_env
+from .training.building import describe, make_env, make_vector_env
 from .training.distances import Outputs, cf_distances
 from .training.evaluation import play, true_values
 from .training.loop import Life
@@ -76,8 +76,10 @@ def task_distances(suite: str | Path | Suite, *, budget: str = "quick") -> TaskD
         raise UsageError(f"Distances need 2 to {MAX_TASKS} tasks; {suite.name} has {len(tasks)}.")
     discrete, envs = action_kind(describe(suite)) == "discrete", {}
     for task in tasks:
-        with make_env(suite, task) as env:
+        with isolated(0):
+            env = make_vector_env(suite, task, 1) if suite.vectorised else make_env(suite, task)
             envs[task] = env.unwrapped
+            env.close()
     mdps = [getattr(env, "mdp", None) for env in envs.values()]
     shapes = {mdp.transitions.shape if isinstance(mdp, MDP) else None for mdp in mdps}
     exact = len(shapes) == 1 and None not in shapes
@@ -130,7 +132,8 @@ def _estimated(suite: Suite, budget: str, tasks: list[str]) -> Pairs:
             while not life.finished:
                 life.advance(60)
             specialists[task] = life.agent.policy(None)
-            states[task] = play(specialists[task], alone, task, rules, SEED).observations
+            played = play(specialists[task], alone, task, rules, SEED, run.run_seed(task))
+            states[task] = played.observations
     pairs: Pairs = {}
     for a, b in itertools.combinations(tasks, 2):
         # Each specialist's states count for half, however long its episodes are.

@@ -61,10 +61,11 @@ class Amnesiac(Levers):
 
 
 class Unseeded(Levers):
-    """Draws from the global generator, so its seed and actions do not repeat it."""
+    """Its observations have noise that no seed repeats. Its rewards do repeat."""
 
-    def draw(self):
-        return np.random.normal()
+    def step(self, action):
+        seen, *rest = super().step(action)
+        return seen + np.random.default_rng().random(), *rest
 
 
 def unseeded(**changes):
@@ -132,7 +133,7 @@ class Aim(gym.Env):
 
 gym.register("Aim-v0", Aim)
 gym.register("Levers-v0", Levers)
-gym.register("Unseeded-v0", Unseeded)
+gym.register("Unseeded-v0", Unseeded, nondeterministic=True)
 gym.register("Arcade-v0", Arcade)
 gym.register("Amnesiac-v0", Amnesiac)
 gym.register("VectorLevers-v0", vector_entry_point=vector_levers)

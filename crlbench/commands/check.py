@@ -13,6 +13,7 @@ import sys
 import textwrap
 import time
 import traceback
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,9 +28,12 @@ from ..core.suite import Evaluation, Suite, load_suite
 from ..jobs.execution import one_thread
 from ..jobs.pickling import OnlyBetweenTasksError, Pickler, Unpickler
 from ..jobs.planning import decides_needs, make_entry
+from ..training import batches
+from ..training.boundary import BadEnvironmentError, named
 from ..training.distances import Outputs
 from ..training.environments import Environments, InvalidActionError, checked
 from ..training.loop import Life
+from ..training.trial import USE_THE_SEED
 
 STEPS = 1200  # a task, if the agent is fast enough
 SECONDS = 3.5  # for one life
@@ -85,6 +89,8 @@ def check(
         try:
             for finding in findings:
                 found.append(finding)
+        except BadEnvironmentError:
+            raise
         except (Exception, SystemExit) as error:
             found.append(_crash(error))
         report.findings += found
@@ -140,6 +146,12 @@ def _crash(error: BaseException) -> Finding:
     traceback.print_exception(error)
     ours = str(Path(__file__).parents[1]), *(folder for folder in sys.path if "-packages" in folder)
     frames = traceback.extract_tb(error.__traceback__)
+    if any(frame.filename == batches.__file__ for frame in frames):
+        return Finding(
+            f"The suite's environment raised {type(error).__name__} at "
+            f"{Path(frames[-1].filename).name}, line {frames[-1].lineno}: {error}",
+            "See the traceback above. The actions that it was given were in its action_space.",
+        )
     if hers := [frame for frame in frames if not frame.filename.startswith(ours)]:
         where = f"{Path(hers[-1].filename).name}, line {hers[-1].lineno}, in {hers[-1].name}"
         return Finding(
@@ -155,11 +167,12 @@ def _crash(error: BaseException) -> Finding:
 
 
 class _Watched:
-    """An agent whose actions are noted, and which is evaluated in mid-task if `meddle` is set."""
+    """An agent whose steps are noted, and which is evaluated in mid-task if `meddle` is set."""
 
     def __init__(self, agent: Any, meddle: Callable[[Any, Array], object] | None) -> None:
         self.agent, self.meddle = agent, meddle
         self.actions: list[bytes] = []
+        self.outcomes: list[tuple[int, int]] = []  # checksums of what came before and after each
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):  # pickle asks for these before there is an agent
@@ -168,6 +181,10 @@ class _Watched:
 
     def observe(self, step: Step) -> None:
         self.actions.append(step.actions.tobytes())
+        after = (
+            step.next_observations.tobytes() + step.rewards.tobytes() + step.terminated.tobytes()
+        )
+        self.outcomes.append((zlib.crc32(step.observations.tobytes()), zlib.crc32(after)))
         observations = step.next_observations.copy()
         self.agent.observe(step)
         if self.meddle and len(self.actions) % 50 == 1:
@@ -223,6 +240,16 @@ class _Trial:
         traces = ((one.agent.actions, one.recorder.tables) for one in (life, self.first))
         return len({repr(trace) for trace in traces}) > 1
 
+    def _strayed(self, life: Life) -> str | None:
+        """The task whose environment left the first life's course before the agent did."""
+        a, b = life.agent, self.first.agent
+        for index, (one, other) in enumerate(zip(a.outcomes, b.outcomes, strict=True)):
+            if one[0] == other[0] and a.actions[index] != b.actions[index]:
+                break
+            if one != other:
+                return self.run.tasks[index * TASKS // len(a.outcomes)]
+        return None
+
     def survives(self) -> Iterator[Finding]:
         self.first = self._live(seconds=SECONDS)
         if not self.first.finished:  # too slow for that length
@@ -260,7 +287,14 @@ class _Trial:
             )
 
     def repeats(self) -> Iterator[Finding]:
-        if self._differs(self._live()):
+        life = self._live()
+        if (task := self._strayed(life)) is not None:
+            yield Finding(
+                f"{named(self.entry.suite, task)} played two ways with the same seed and actions, "
+                "so the agent cannot be checked further on it.",
+                USE_THE_SEED,
+            )
+        elif self._differs(life):
             yield Finding(
                 "The same seed gave two different lives.",
                 "Seed every generator from spec.seed, as in np.random.default_rng(spec.seed). "

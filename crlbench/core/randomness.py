@@ -1,14 +1,17 @@
 """Independent random streams, and control of the global generators that agents may use."""
 
 import contextlib
+import importlib
 import random
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .files import digest
+
+Result = TypeVar("Result")
 
 
 def derive(*labels: object) -> int:
@@ -53,3 +56,60 @@ def isolated(seed: int | None = None) -> Iterator[None]:
         yield
     finally:
         restore_globals(state)
+
+
+class OwnGenerators:
+    """Private states of the global generators, which stand in for the shared ones during a call.
+
+    `kinds` are those of "python", "numpy" and "torch" to stand in for. Each costs time.
+    """
+
+    def __init__(self, seed: int, kinds: Collection[str]) -> None:
+        self.seed = seed
+        self.states: dict[str, Any] = {kind: self._fresh(kind) for kind in sorted(kinds)}
+
+    def _fresh(self, kind: str) -> Any:
+        if kind == "torch":
+            return importlib.import_module("torch").Generator().manual_seed(self.seed).get_state()
+        if kind == "numpy":
+            return np.random.MT19937(self.seed)
+        return random.Random(self.seed).getstate()
+
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        if not self.states:
+            return function(*arguments)
+        shared = {kind: _swap(kind, state) for kind, state in self.states.items()}
+        try:
+            return function(*arguments)
+        finally:
+            self.states = {kind: _swap(kind, state) for kind, state in shared.items()}
+
+    def used(self) -> frozenset[str]:
+        def plain(state: Any) -> Any:
+            if isinstance(state, np.random.MT19937):
+                return state.state["state"]["key"].tolist(), state.state["state"]["pos"]
+            return state if isinstance(state, tuple) else state.tolist()
+
+        states = self.states.items()
+        return frozenset(kind for kind, now in states if plain(now) != plain(self._fresh(kind)))
+
+
+def _swap(kind: str, state: Any) -> Any:
+    """Put a state in a global generator's place, and give what puts the present one back."""
+    present: Any
+    if kind == "python":
+        present = random.getstate()
+        random.setstate(state)
+    elif kind == "torch":
+        present = sys.modules["torch"].get_rng_state()
+        sys.modules["torch"].set_rng_state(state)
+    elif isinstance(state, tuple):
+        present = np.random.get_bit_generator()
+        np.random.set_bit_generator(state[0])
+        if state[1]["has_gauss"]:
+            np.random.set_state(state[1])
+    else:
+        # Changing the bit generator is quick, but drops the spare one of two normal draws.
+        present = np.random.get_bit_generator(), np.random.get_state(legacy=False)
+        np.random.set_bit_generator(state)
+    return present

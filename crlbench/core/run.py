@@ -1,5 +1,6 @@
 """What identifies an entry, and one run of it."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Mapping
@@ -103,7 +104,13 @@ class Run:
     def spec(self) -> Spec:
         """What the agent is told at birth: no more than its `needs` grants."""
         entry, budget = self.entry, self.entry.suite.budget(self.entry.budget)
-        told: dict[str, Any] = {"seed": self.stream("agent")}
+        told: dict[str, Any] = {
+            "seed": self.stream("agent"),
+            "info": copy.deepcopy(entry.public.info),
+        }
+        for kind in "observation_space", "action_space":  # a space has a generator, for sample()
+            told[kind] = copy.deepcopy(getattr(entry.public, kind))
+            told[kind].seed(self.stream(kind))
         if entry.needs != "nothing":
             told[f"{budget.unit}_per_task"] = budget.length
         if entry.needs == "task-id":

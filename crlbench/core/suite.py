@@ -1,5 +1,8 @@
 """A suite's declaration: its tasks, sequences, budgets and rules of evaluation."""
 
+import contextlib
+import re
+import sys
 from importlib import resources
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -9,9 +12,18 @@ from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from .errors import UsageError, unknown
 from .files import Declaration, digest, one_line, read_declaration
+from .randomness import isolated
+from .task import Task, declared_limit
 from .user_code import Source
 
 MAX_STEPS = 10**10
+STEP_LIMIT = 1000  # of an evaluation episode, where neither the suite nor the environment has one
+# Keys of an environment's step info.
+RAW_REWARD = "crlbench/raw_reward"  # is scored, where the agent's reward is clipped
+LIFE_LOST = "crlbench/life_lost"  # the agent sees a termination, but the scored episode goes on
+SUCCESS_KEYS = "success", "is_success"
+# The built-in suites that have presets for other sizes, under names such as "elevator-15".
+SIZED = re.compile(r"(y-chain|elevator|hidden-grid-centre|hidden-grid-random)(-\d+)?")
 DATA = "(data)"  # among the hashes of a suite's modules
 RESERVED = "run_id position task bin start end episodes stage episode score length return".split()  # noqa: SIM905
 Name = Annotated[str, Field(min_length=1, max_length=100), AfterValidator(one_line)]
@@ -22,16 +34,12 @@ Sequences = Annotated[list[Sequence], Field(min_length=1, max_length=1000)]
 # Seeds from 1,000 up are kept for calibration and tuning.
 OfficialSeed = Annotated[int, Field(ge=0, lt=1000)]
 Score = Literal["return", "discounted-return", "success", "reward-per-step", "rmsve", "mse"]
-
-
-class Task(Declaration):
-    env: str
-    kwargs: dict[str, Any] = {}
+imported: dict[str, str] = {}  # the hash of each of a user's environment modules
 
 
 class Evaluation(Declaration):
     episodes: Annotated[int, Field(ge=0, le=10_000)] = 20
-    max_steps: Steps = 1000
+    max_steps: Steps | None = None  # by default, each environment's own limit
 
 
 class Budget(Declaration):
@@ -63,6 +71,7 @@ class Suite(Declaration):
     version: Annotated[int, Field(ge=1)]
     description: str = ""
     note: str = ""  # shown under every table
+    presets: Name | None = None  # the installed suite whose presets agents take
     extra: str | None = None  # of crlbench, which installs its environments
     # What the suite ranks by: average performance, the lifetime mean score, or that of the error.
     kind: Literal["retention", "lifetime", "prediction"] = "retention"
@@ -86,6 +95,8 @@ class Suite(Declaration):
     _source: str = PrivateAttr()
     _code: dict[str, str] = PrivateAttr(default_factory=dict)
     _data_path: Path | None = PrivateAttr(None)
+    _is_installed: bool = PrivateAttr(False)
+    _learned: dict[str, dict[str, Any]] = PrivateAttr(default_factory=dict)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -129,8 +140,60 @@ class Suite(Declaration):
         return self._code
 
     @property
-    def data_arguments(self) -> dict[str, str]:
-        return {"data": str(self._data_path)} if self._data_path else {}
+    def modules(self) -> list[str]:
+        """Every module that its tasks name, for their environments or their wrappers."""
+        return sorted({module for task in self.tasks.values() for module in task.modules})
+
+    @property
+    def preset_name(self) -> str:
+        """The name that presets go by. It is empty if the suite is unrelated to any installed."""
+        if self._is_installed:
+            return self.presets or self.name
+        name = self.presets or _likest_built_in(self)
+        ours, hers = SIZED.fullmatch(name), SIZED.fullmatch(self.name)
+        return self.name if ours and hers and hers[1] == name else name
+
+    @property
+    def info_keys(self) -> list[str]:
+        """All that is read from an environment's step info."""
+        success = SUCCESS_KEYS if self.score == "success" else ()
+        return [RAW_REWARD, LIFE_LOST, *success, *self.info, *self.achievements]
+
+    def learned(self, task: str) -> dict[str, Any]:
+        """What building and trying the task has shown. Copies of the suite share it."""
+        return self._learned.setdefault(repr(self.tasks[task]), {})
+
+    def arguments(self, run_seed: int) -> dict[str, Any]:
+        """What every environment gets beside its task's kwargs."""
+        data = {"data": str(self._data_path)} if self._data_path else {}
+        return ({self.run_seed: run_seed} if self.run_seed else {}) | data
+
+    @property
+    def needs_limits(self) -> bool:
+        """Whether any budget leaves the length of its evaluations to the environments."""
+        return any(map(self._leaves_limit, self.budgets))
+
+    def _leaves_limit(self, budget: str) -> bool:
+        rules = self.rules(budget)
+        return self.goal == "control" and rules.episodes > 0 and rules.max_steps is None
+
+    def declared_limit(self, task: str) -> int | None:
+        """The environment's own step limit, for which it is built once."""
+        learned = self.learned(task)
+        if "limit" not in learned:
+            for module in self.code.keys() - {DATA}:
+                imported.setdefault(module, self.code[module])
+                if str(self.path.parent) not in sys.path:
+                    sys.path.insert(0, str(self.path.parent))
+            with isolated(0), contextlib.redirect_stdout(sys.stderr):
+                env = self.tasks[task].make(self.arguments(0), 1 if self.vectorised else None)
+                with contextlib.closing(env):
+                    learned["limit"] = declared_limit(env)
+        return learned["limit"]
+
+    def step_limit(self, task: str) -> int:
+        """Where evaluation stops by default. An environment with a lower limit stops by itself."""
+        return max(self.declared_limit(task) or 0, STEP_LIMIT)
 
     @property
     def measures(self) -> list[str]:
@@ -176,15 +239,27 @@ class Suite(Declaration):
     def fingerprint(self, budget: str) -> str:
         """A hash of all that affects scores, so that an edited suite never passes for the old."""
         cosmetic = {"description", "actions", "default_sequence", "budgets", "evaluation"}
-        cosmetic |= {"note", "extra", "pickles", "data"}
+        cosmetic |= {"note", "extra", "pickles", "data", "presets"}
         sizes = self.budget(budget)
         return digest(
             self.model_dump(exclude=cosmetic, exclude_defaults=True)
             | sizes.model_dump(include={"num_envs", "sequences"}, exclude_defaults=True),
             (sizes.steps_per_task, sizes.episodes_per_task),
-            self.rules(budget).model_dump(exclude_defaults=True),
+            self._hashed_rules(budget),
             *sorted(self.code.items()),
         )
+
+    def _hashed_rules(self, budget: str) -> dict[str, Any]:
+        """The rules of evaluation, with a step limit only where it is not STEP_LIMIT."""
+        rules = self.rules(budget).model_dump(exclude_defaults=True)
+        if rules.get("max_steps") == STEP_LIMIT:
+            del rules["max_steps"]
+        for task in self.tasks if self._leaves_limit(budget) else ():
+            # Results must open even where their environment is not installed.
+            with contextlib.suppress(Exception):
+                if (limit := self.step_limit(task)) > STEP_LIMIT:
+                    rules.setdefault("limits", {})[task] = limit
+        return rules
 
     def require_same_data(self) -> None:
         """A run may start long after the data was hashed, and must not carry a stale hash."""
@@ -228,8 +303,12 @@ def load_suite(suite: str | Path | Suite) -> Suite:
         raise unknown("suite", suite, installed)
     loaded = read_declaration(path, Suite)
     loaded._path, loaded._source = path.resolve(), str(suite)
-    modules = {task.env.split(":")[0] for task in loaded.tasks.values() if ":" in task.env}
-    for module in modules if suite not in installed else ():
+    loaded._is_installed = suite in installed
+    if loaded.presets not in (None, loaded.name, *installed) and not SIZED.fullmatch(
+        str(loaded.presets)
+    ):
+        raise UsageError(f"{path}: {unknown('suite in presets:', loaded.presets, installed)}")
+    for module in loaded.modules if suite not in installed else ():
         if source := Source.beside(module, loaded.path.parent):
             try:
                 loaded.code[module] = source.scan()[0]
@@ -238,6 +317,25 @@ def load_suite(suite: str | Path | Suite) -> Suite:
     if loaded.data and loaded.data.path:
         _read_data(loaded, loaded.path.parent / Path(loaded.data.path).expanduser())
     return loaded
+
+
+def _likest_built_in(suite: Suite) -> str:
+    """The built-in suite that has the same environments and the likest kwargs, if there is one."""
+
+    def traits(one: Suite) -> set[str]:
+        return {repr(item) for task in one.tasks.values() for item in task.kwargs.items()}
+
+    def likeness(one: Suite) -> tuple[bool, float]:
+        mine, theirs = traits(suite), traits(one)
+        return one.name == suite.name, len(mine & theirs) / max(len(mine | theirs), 1)
+
+    if not all(task.built_in for task in suite.tasks.values()):
+        return ""
+    envs = {task.env for task in suite.tasks.values()}
+    kin = [one for one in list_suites() if envs <= {task.env for task in one.tasks.values()}]
+    if sized := SIZED.fullmatch(suite.name):
+        kin = [one for one in kin if one.name == sized[1]] or kin
+    return max(kin, key=likeness).preset_name if kin else ""
 
 
 def _with_data(suite: Suite, path: Path, source: str) -> Suite:

@@ -1,7 +1,9 @@
 """Turning a request into runs, and refusing a bad one before any training."""
 
 import contextlib
+import copy
 import dataclasses
+import fnmatch
 import inspect
 import sys
 import typing
@@ -18,6 +20,7 @@ from ..core.randomness import isolated
 from ..core.run import Entry, Run
 from ..core.suite import Suite
 from ..training.building import describe
+from ..training.trial import try_tasks
 from .placement import Placement
 
 MAX_RUNS = 100_000
@@ -45,9 +48,9 @@ def make_entry(
     if not (label and label.isprintable() and len(label) <= MAX_LABEL):
         raise UsageError(f"A name needs 1 to {MAX_LABEL} printable characters, not {label[:40]!r}.")
 
-    scope = f"{suite.name}/{budget}"
-    presets = agent_settings.resolve(cls, scope, {})
-    chosen = agent_settings.resolve(cls, scope, settings or {})
+    scope, own = f"{suite.preset_name}/{budget}", _own_presets(cls, suite, budget)
+    presets = agent_settings.resolve(cls, scope, own)
+    chosen = copy.deepcopy(agent_settings.resolve(cls, scope, own | dict(settings or {})))
     agent_settings.require_complete(cls, chosen)
     overrides = {k: v for k, v in chosen.items() if k not in presets or presets[k] != v}
     num_envs = suite.budget(budget).num_envs
@@ -55,14 +58,28 @@ def make_entry(
     public = dataclasses.replace(public, device=device, num_envs=num_envs)
     entry = Entry(label, code, _needs(cls, chosen), chosen, overrides, suite, budget, public)
     here = public if where.executor == "local" else dataclasses.replace(public, device="cpu")
+    try_tasks(suite)
     _try_building(dataclasses.replace(entry, public=here), cls)
     return entry
+
+
+def _own_presets(cls: type, suite: Suite, budget: str) -> dict[str, Any]:
+    """A user's classes may name her suite by its own name, too. The reference agents may not."""
+    scopes = f"{suite.name}/{budget}", f"{suite.preset_name}/{budget}"
+    hers = (owner for owner in cls.__mro__[::-1] if not owner.__module__.startswith("crlbench."))
+    found: dict[str, Any] = {}
+    for owner in hers if suite.name != suite.preset_name else ():
+        for pattern, chosen in vars(owner).get("presets", {}).items():
+            if any(fnmatch.fnmatchcase(scope, pattern) for scope in scopes):
+                found |= chosen
+    return found
 
 
 def action_kind(spec: Spec) -> str | None:
     if isinstance(spec.action_space, spaces.Discrete):
         return "discrete"
-    return "continuous" if isinstance(spec.action_space, spaces.Box) else None
+    space = spec.action_space
+    return "continuous" if isinstance(space, spaces.Box) and space.dtype.kind == "f" else None
 
 
 def make_grid(
@@ -133,7 +150,7 @@ def _try_building(entry: Entry, cls: type) -> None:
         raise UsageError(f"{cls.__name__} needs __init__(self, spec, ...).") from None
     with isolated(0), contextlib.redirect_stdout(sys.stderr):
         try:
-            agent = cls(run.spec(), **entry.settings)
+            agent = cls(run.spec(), **copy.deepcopy(entry.settings))
             predicts = entry.suite.goal == "control" or hasattr(
                 agent.policy(run.task_id(run.tasks[0])), "values"
             )

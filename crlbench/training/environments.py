@@ -1,6 +1,7 @@
 """Stepping a batch of environments, scoring their episodes, and carrying them into a checkpoint."""
 
 import math
+import sys
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,16 +11,35 @@ from gymnasium import spaces
 
 from ..core.errors import UsageError
 from ..core.protocol import Array, Step
-from ..core.suite import Suite
-from .building import make_env, make_vector_env
+from ..core.randomness import OwnGenerators, derive
+from ..core.suite import LIFE_LOST, RAW_REWARD, SUCCESS_KEYS, Suite
+from .batches import Info, Separate, Vectorised
+from .boundary import Boundary, named
+from .building import switch_env
 
-# Keys of an environment's step info.
-RAW_REWARD = "crlbench/raw_reward"  # is scored, where the agent's reward is clipped
-LIFE_LOST = "crlbench/life_lost"  # the agent sees a termination, but the scored episode goes on
 
-Info = Mapping[str, Any]
-# For each row: the true next observation, the reward, terminated, truncated, and the info.
-Outcomes = tuple[Any, Any, Any, Any, Sequence[Info]]
+class Habits(NamedTuple):
+    """What is known of an environment before a run."""
+
+    draws: frozenset[str] | None = None  # the global generators that it uses, if that is known
+    keys: frozenset[str] = frozenset()  # of its info, which it gives on some steps at least
+    blanks: Mapping[str, Any] = {}  # the zeros that stand for them on the other steps
+
+
+def habits_of(suite: Suite, tasks: Sequence[str]) -> Habits:
+    """Of these tasks together."""
+    each = [
+        Habits(frozenset())
+        if suite.tasks[task].built_in
+        else suite.learned(task).get("habits", Habits())
+        for task in dict.fromkeys(tasks)
+    ]
+    draws = [one.draws for one in each if one.draws is not None]
+    return Habits(
+        frozenset().union(*draws) if len(draws) == len(each) else None,
+        frozenset().union(*(one.keys for one in each)),
+        {key: blank for one in each for key, blank in one.blanks.items()},
+    )
 
 
 class InvalidActionError(ValueError):
@@ -44,57 +64,13 @@ def checked(actions: Any, space: spaces.Space[Any], rows: int) -> Array:
     else:
         if isinstance(space, spaces.Box) and space.dtype.kind == array.dtype.kind == "f":
             array = array.astype(space.dtype)
+        elif np.dtype(space.dtype).kind in "biu" and array.dtype.kind in "biu":
+            cast = array.astype(space.dtype)
+            array = cast if np.array_equal(cast, array) else array
         valid = all(space.contains(one) and np.isfinite(one).all() for one in array)
     if not valid:
         raise InvalidActionError(f"Actions {array} ({array.dtype}) are not all in {space}.")
     return array
-
-
-class _Separate:
-    """A Gymnasium environment for each row."""
-
-    def __init__(
-        self, suite: Suite, tasks: Sequence[str], seeds: Sequence[int], run_seeds: Sequence[int]
-    ) -> None:
-        self.envs = [make_env(suite, *pair) for pair in zip(tasks, run_seeds, strict=True)]
-        self.action_space, self.seen = self.envs[0].action_space, self.envs[0].observation_space
-        self.discrete = isinstance(self.action_space, spaces.Discrete)
-        self.first = [env.reset(seed=seed)[0] for env, seed in zip(self.envs, seeds, strict=True)]
-
-    def step(self, actions: Array) -> Outcomes:
-        plain = actions.tolist() if self.discrete else actions.copy()
-        outcomes = [env.step(action) for env, action in zip(self.envs, plain, strict=True)]
-        return tuple(zip(*outcomes, strict=True))
-
-    def restart(self, row: int) -> Array:
-        return self.envs[row].reset()[0]
-
-
-class _Vectorised:
-    """One Gymnasium vector environment for all the rows, which resets them in the same step."""
-
-    def __init__(
-        self, suite: Suite, tasks: Sequence[str], seeds: Sequence[int], run_seeds: Sequence[int]
-    ) -> None:
-        self.envs = [env := make_vector_env(suite, tasks[0], len(tasks), run_seeds[0])]
-        self.action_space, self.seen = env.single_action_space, env.single_observation_space
-        self.first = self.latest = env.reset(seed=seeds[0])[0]
-
-    def step(self, actions: Array) -> Outcomes:
-        self.latest, rewards, terminated, truncated, info = self.envs[0].step(actions.copy())
-        ended = np.flatnonzero(terminated | truncated).tolist()
-        after = self.latest.copy() if ended else self.latest
-        infos = [self._row(info, row) for row in range(len(actions))]
-        for row in ended:
-            after[row], infos[row] = info["final_obs"][row], self._row(info["final_info"], row)
-        return after, rewards.tolist(), terminated.tolist(), truncated.tolist(), infos
-
-    @staticmethod
-    def _row(info: Info, row: int) -> Info:
-        return {key: values[row] for key, values in info.items() if key != "final_info"}
-
-    def restart(self, row: int) -> Array:
-        return self.latest[row]
 
 
 class Environments:
@@ -102,6 +78,8 @@ class Environments:
 
     Many environments pickle without complaint and come back in another state. So unless the suite
     vouches for them, a pickle holds their actions, and loading it plays those again.
+
+    Environments that draw from the global generators get a state of those to themselves.
     """
 
     def __init__(
@@ -111,13 +89,24 @@ class Environments:
         seeds: Sequence[int],
         run_seeds: Sequence[int] | None = None,
         task_length: float = math.inf,  # in steps of each row
+        habits: Habits | None = None,
     ) -> None:
         self.suite, self.origin = suite, (tasks, seeds, run_seeds, task_length)
         self.until_cut = task_length if suite.switch == "cut" else math.inf
-        kind = _Vectorised if suite.vectorised else _Separate
-        self.batch: Any = kind(suite, tasks, seeds, run_seeds or [0] * len(tasks))
-        self.action_space, self.dtype = self.batch.action_space, self.batch.seen.dtype
-        self.observations = np.array(self.batch.first, self.dtype)
+        self.habits = habits or habits_of(suite, tasks if suite.switch == "cut" else [*suite.tasks])
+        draws = self.habits.draws
+        if draws is None:
+            draws = frozenset({"python", "numpy"} | ({"torch"} & sys.modules.keys()))
+        self.generators = OwnGenerators(derive(seeds[0], "globals"), draws)
+        kind = Vectorised if suite.vectorised else Separate
+        self.batch: Any = self.generators.call(
+            kind, suite, tasks, seeds, run_seeds or [0] * len(tasks)
+        )
+        self.boundary: Boundary = self.batch.boundary
+        self.action_space = self.boundary.action_space
+        self.observations = self.boundary.observations(self.batch.first)
+        self.infos: Sequence[Info] = ()  # of the last step
+        self.blanks = dict.fromkeys(self.habits.keys, False) | dict(self.habits.blanks)
         self.discount = suite.discount if suite.score == "discounted-return" else 1.0
         self.returns, self.lengths = [0.0] * len(tasks), [0] * len(tasks)
         self.succeeded = [False] * len(tasks)
@@ -126,41 +115,50 @@ class Environments:
 
     def behaviour(self) -> Array:
         """The actions of a prediction suite's own policy."""
-        return np.array([env.unwrapped.behaviour() for env in self.batch.envs])
+        chosen = [self.generators.call(env.unwrapped.behaviour) for env in self.batch.envs]
+        first = self.boundary.first_action
+        return np.array(chosen) - first if first else np.array(chosen)
 
     def switch(self, tasks: Sequence[str]) -> None:
         """Change the tasks in place: episodes and observations go on."""
         for env, task in zip(self.batch.envs, tasks, strict=False):  # a vector holds one task
-            env.unwrapped.switch(**self.suite.tasks[task].kwargs)
+            self.generators.call(switch_env, env, self.suite, task)
+        self.boundary.name = named(self.suite, tasks[0])
         self.history.append((tasks, bytearray()))
 
     def step(self, actions: Any) -> tuple[Step, list[Episode]]:
         """The transition, and each episode that it ended."""
-        suite, actions = self.suite, checked(actions, self.action_space, len(self.returns))
-        after, rewards, terminated, truncated, infos = self.batch.step(actions)
+        suite, boundary = self.suite, self.boundary
+        actions = checked(actions, self.action_space, len(self.returns))
+        given = actions.astype(int) + boundary.first_action if boundary.first_action else actions
+        after, rewards, terminated, truncated, infos = self.generators.call(self.batch.step, given)
         step = Step(
             self.observations,
             actions,
-            np.array(rewards, float),
-            np.array(after, self.dtype),
-            np.array(terminated, bool),
-            np.array(truncated, bool),
-            {key: np.array([info[key] for info in infos]) for key in suite.info},
+            boundary.column(rewards, float, "its reward"),
+            boundary.observations(after),
+            boundary.column(terminated, bool, "terminated"),
+            boundary.column(truncated, bool, "truncated"),
+            {key: self._shown(key, infos) for key in suite.info} if suite.info else {},
         )
-        self.observations = step.next_observations.copy()
-        ended = []
-        for row, info in enumerate(infos):
-            reward = float(info.get(RAW_REWARD, rewards[row]))
+        self.observations, self.infos = step.next_observations.copy(), infos
+        ended, score = [], suite.score
+        for row, reward in enumerate(step.rewards.tolist()):
+            info = infos[row]
+            if RAW_REWARD in info:
+                reward = boundary.number(info[RAW_REWARD], "its raw reward")
+            if not math.isfinite(reward):
+                raise boundary.fault(f"gave the reward {reward}. Make every reward finite.")
             self.returns[row] += self.discount ** self.lengths[row] * reward
             self.lengths[row] += 1
-            if suite.score == "success":
-                self.succeeded[row] |= bool(_reported(info, "success"))
             over = terminated[row] or truncated[row]
-            if over or suite.score == "reward-per-step":
+            if score == "success":
+                self._note_success(row, info, over)
+            if over or score == "reward-per-step":
                 ended.append(self.episode(row, info))
                 self.returns[row], self.lengths[row], self.succeeded[row] = 0.0, 0, False
             if over:
-                self.observations[row] = self.batch.restart(row)
+                self.restart(row)
             if info.get(LIFE_LOST):
                 step.terminated[row] = True
         self.until_cut -= 1
@@ -172,11 +170,33 @@ class Environments:
             self.checksum = zlib.crc32(outcome, self.checksum)
         return step, ended
 
+    def restart(self, row: int) -> None:
+        first = self.generators.call(self.batch.restart, row)
+        self.observations[row] = self.boundary.observations([first])[0]
+
+    def _shown(self, key: str, infos: Sequence[Info]) -> Array:
+        return np.array([info[key] if key in info else self._blank(key) for info in infos])
+
+    def _blank(self, key: str) -> Any:
+        if key not in self.blanks:
+            raise unreported(self.boundary, key)
+        return self.blanks[key]
+
+    def _note_success(self, row: int, info: Info, over: bool) -> None:
+        for key in SUCCESS_KEYS:
+            if key in info:
+                self.succeeded[row] |= bool(info[key])
+                return
+        if over and self.blanks.keys().isdisjoint(SUCCESS_KEYS):
+            raise unreported(self.boundary, "success")
+
     def episode(self, row: int, info: Info | None = None) -> Episode:
         """The row's episode as it stands. `info` is from its last step, if it has ended."""
         score = self.returns[row]
         measures = {
-            name: float(info is not None and bool(_reported(info, name)))
+            name: float(
+                info is not None and bool(info[name] if name in info else self._blank(name))
+            )
             for name in self.suite.achievements
         }
         if self.suite.score == "success":
@@ -185,7 +205,7 @@ class Environments:
 
     def close(self) -> None:
         for env in self.batch.envs:
-            env.close()
+            self.generators.call(env.close)
 
     def __getstate__(self) -> dict[str, Any]:
         kept = vars(self) if self.suite.pickles else ("suite", "origin", "history", "checksum")
@@ -208,7 +228,9 @@ class Environments:
             raise ValueError("the same seed and actions gave the environment another history")
 
 
-def _reported(info: Info, key: str) -> Any:
-    if key not in info:
-        raise UsageError(f"The suite scores {key!r}, which is not in its environment's step info.")
-    return info[key]
+def unreported(boundary: Boundary, key: str) -> UsageError:
+    either = " or 'is_success'" if key == "success" else ""
+    return boundary.fault(
+        f"has no {key!r}{either} in its step info, which the suite reads. "
+        "Give it there, at least at an episode's last step, or correct the suite."
+    )

@@ -2,14 +2,15 @@
 
 import contextlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..core.protocol import Array, Truth
-from ..core.randomness import derive
+from ..core.randomness import derive, isolated
 from ..core.suite import Evaluation, Suite
+from .boundary import Boundary, named
 from .building import make_env
 from .environments import Environments, Episode
 
@@ -35,7 +36,7 @@ def play(
     playing = np.ones(len(rows), bool)
     visited = _EvenSample(max(MAX_VISITED_BYTES // envs.observations[0].nbytes, 100))
     starting = playing.copy()
-    for _ in range(rules.max_steps):
+    for _ in range(rules.max_steps or suite.step_limit(task)):
         if hasattr(policy, "reset") and starting.any():
             policy.reset(starting)
         step, ended = envs.step(policy(envs.observations.copy(), rng))
@@ -72,9 +73,14 @@ class _EvenSample:
         return np.concatenate(observations), np.concatenate(actions)
 
 
-def true_values(suite: Suite, task: str) -> Truth:
-    with contextlib.closing(make_env(suite, task)) as env:
-        return env.unwrapped.truth()  # type: ignore[attr-defined]
+def true_values(suite: Suite, task: str, run_seed: int = 0) -> Truth:
+    with (
+        isolated(derive("truth", task)),
+        contextlib.closing(make_env(suite, task, run_seed)) as env,
+    ):
+        truth: Truth = env.unwrapped.truth()  # type: ignore[attr-defined]
+        first = Boundary(env, named(suite, task)).first_observation
+    return replace(truth, observations=truth.observations - first) if first else truth
 
 
 def prediction_error(policy: Any, truth: Truth, measure: str, weighted: bool = True) -> float:

@@ -1,5 +1,6 @@
 """The one run loop."""
 
+import copy
 import math
 import time
 from collections.abc import Callable
@@ -16,7 +17,7 @@ class Life:
     def __init__(self, run: Run, agent_class: Callable[..., Any]) -> None:
         self.run, entry = run, run.entry
         self.suite, self.budget = entry.suite, entry.suite.budget(entry.budget)
-        self.agent = agent_class(run.spec(), **entry.settings)
+        self.agent = agent_class(run.spec(), **copy.deepcopy(entry.settings))
         self.recorder = recorder_for(run, self.agent)
         self.edges = self.suite.bin_edges(entry.budget)
         self.envs: Environments | None = None

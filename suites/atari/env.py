@@ -10,7 +10,7 @@ import numpy as np
 from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 
 from crlbench import Array
-from crlbench.training.environments import LIFE_LOST, RAW_REWARD
+from crlbench.core.suite import LIFE_LOST, RAW_REWARD
 
 STACK, SIDE = 4, 84
 PARTS = 4  # of a step. The observation is the brighter of the screens after its last two.

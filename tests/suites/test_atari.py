@@ -15,12 +15,12 @@ from stable_baselines3.common.atari_wrappers import MaxAndSkipEnv, WarpFrame
 import crlbench
 from crlbench.agents.always_up import AlwaysUp
 from crlbench.core.run import Run
-from crlbench.core.suite import Evaluation
+from crlbench.core.suite import LIFE_LOST, RAW_REWARD, Evaluation
 from crlbench.jobs.execution import one_thread
 from crlbench.jobs.planning import make_entry
 from crlbench.suites.atari import env as atari
 from crlbench.suites.atari.env import Atari
-from crlbench.training.environments import LIFE_LOST, RAW_REWARD, Environments
+from crlbench.training.environments import Environments
 from crlbench.training.evaluation import play
 from crlbench.training.loop import Life
 

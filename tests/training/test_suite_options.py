@@ -190,6 +190,9 @@ def test_data_is_part_of_a_suites_identity():
         ({"switch": "in-place", "tasks": {x: {"env": "CartPole-v1"} for x in "ab"}}, "no switch"),
         ({"vectorised": True, "tasks": {x: {"env": "CartPole-v1"} for x in "ab"}}, "SAME_STEP"),
         ({"score": "reward-per-step", "kind": "lifetime"}, "evaluation.episodes = 0"),
+        ({"score": "success"}, "no 'success' or 'is_success' in its step info"),
+        ({"achievements": ["rich"]}, "no 'rich' in its step info"),
+        ({"info": ["hnit"]}, "no 'hnit' in its step info"),
         ({"achievements": ["score"]}, "cannot be named 'score'"),
         ({"budgets": {"quick": {"steps_per_task": 10, "num_envs": 3}}}, "multiple of num_envs"),
         (
@@ -201,12 +204,6 @@ def test_data_is_part_of_a_suites_identity():
 def test_a_suite_that_cannot_work_is_refused_before_any_run(changes, said):
     with pytest.raises(UsageError, match=said):
         crlbench.evaluate(Fixed, write_suite(**changes))
-
-
-def test_a_score_that_the_environment_does_not_report_fails_the_run_by_name(capsys):
-    with pytest.raises(crlbench.RunError):
-        crlbench.evaluate(Fixed, write_suite(score="success"))
-    assert "'success', which is not in its environment's step info" in capsys.readouterr().err
 
 
 def test_environments_that_pickle_wrongly_come_back_by_replay():
