@@ -151,7 +151,7 @@ class Suite(Declaration):
             return self.presets or self.name
         name = self.presets or _likest_built_in(self)
         ours, hers = SIZED.fullmatch(name), SIZED.fullmatch(self.name)
-        return self.name if ours and hers and hers[1] == name else name
+        return self.name if ours and hers and hers[1] == ours[1] and hers[2] else name
 
     @property
     def info_keys(self) -> list[str]:

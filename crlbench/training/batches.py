@@ -1,5 +1,6 @@
 """Several plain environments, or one vector environment, behind the same few methods."""
 
+import re
 import traceback
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NoReturn
@@ -120,7 +121,8 @@ def _start(env: Any, seed: int, boundary: Boundary) -> Any:
         # Behind a wrapper, the old API shows only in the error that it causes there.
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
         in_wrapper = isinstance(frame.f_locals.get("self"), Wrapper | VectorEnv)
-        if "reset() got an unexpected" in str(error) or (in_wrapper and "unpack" in str(error)):
+        no_keyword = re.search("unexpected keyword argument '(seed|options)'", str(error))
+        if no_keyword or (in_wrapper and "unpack" in str(error)):
             raise boundary.fault(OLD_RESET) from error
         raise
     if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict)):

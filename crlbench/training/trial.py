@@ -18,7 +18,7 @@ import numpy as np
 
 from ..core.attributes import layers, members, overwritten
 from ..core.errors import UsageError
-from ..core.randomness import isolated
+from ..core.randomness import OwnGenerators, isolated
 from ..core.suite import RAW_REWARD, STEP_LIMIT, SUCCESS_KEYS, Suite
 from .boundary import BadEnvironmentError, named
 from .environments import Environments, Habits, unreported
@@ -43,30 +43,30 @@ def try_tasks(suite: Suite) -> None:
 def _habits(suite: Suite, task: str) -> Habits:
     first = _Play(suite, task, seed=1)
     with contextlib.closing(first.envs):
-        trace, own_generators = first.begin(), first.own_generators()
-        first.see_enough()
+        trace, moved = first.generators.call(first.begin)
+        first.generators.call(first.see_enough)
         first.require_keys()
         first.refuse_normalisers()
         first.require_known_limit()
-        draws = first.envs.generators.used() | first.draws
+        first.generators.call(first.require_switch)
 
     def again(seed: int) -> tuple[list[int], dict[str, bytes]]:
         play = _Play(suite, task, seed)
         with contextlib.closing(play.envs):
-            return play.begin(), play.own_generators()
+            return play.generators.call(play.begin)
 
     if not getattr(first.env.unwrapped.spec, "nondeterministic", False):
-        repeated, ended_as = again(1)
-        if repeated != trace:
+        if again(1)[0] != trace:
             raise first.fault(
                 f"ignores its seed: the same seed and actions played two ways. {USE_THE_SEED} "
                 "If it cannot repeat, register it with nondeterministic=True."
             )
         # A generator with a fixed seed would make all runs, and all evaluation episodes, alike.
-        if own_generators != first.began_with and again(2) == (trace, ended_as):
+        if moved and again(2) == (trace, moved):
             raise first.fault(
                 f"ignores its seed: another seed drew the same numbers. {USE_THE_SEED}"
             )
+    draws = first.generators.used() | first.draws
     return Habits(draws, frozenset(first.known & set(suite.info_keys)), first.blanks)
 
 
@@ -102,7 +102,8 @@ class _Play:
             for part in self.parts
             if part is not part.unwrapped and NORMALISER.search(_words(part))
         ]
-        self.began_with = self.own_generators()
+        # They stand in for a whole stretch of steps at once, which is quicker than for each.
+        self.generators, self.envs.generators = self.envs.generators, OwnGenerators(0, ())
         self.space = copy.deepcopy(self.envs.action_space)
         self.space.seed(0)
         self.blanks: dict[str, Any] = {}
@@ -133,14 +134,19 @@ class _Play:
         given = step.observations, step.next_observations, step.rewards, step.terminated
         return zlib.crc32(b"".join(array.tobytes() for array in given))
 
-    def begin(self) -> list[int]:
-        """The first steps, and a reset without a seed, as follows every episode."""
+    def begin(self) -> tuple[list[int], dict[str, bytes]]:
+        """Checksums of the first steps, and the state of each held generator that they moved.
+
+        They include a reset without a seed, as follows every episode.
+        """
+        before = self.held_generators()
         trace = [self.step() for _ in range(STEPS) if not self.stuck]
         if self.episode is None and not self.stuck and self.suite.score != "reward-per-step":
             self.envs.restart(0)
             self.steps *= self.suite.vectorised  # a vector environment's episode goes on
             trace.append(self.step())
-        return trace
+        after = self.held_generators().items()
+        return trace, {name: state for name, state in after if state != before.get(name)}
 
     def missing(self) -> list[str]:
         wanted = [*self.suite.info, *self.suite.achievements]
@@ -170,6 +176,15 @@ class _Play:
                 + (f" to {length}." if cut else ".")
             )
 
+    def require_switch(self) -> None:
+        suite = self.suite
+        later = (one[1:] for budget in suite.budgets for one in suite.sequences_at(budget))
+        if suite.switch == "in-place" and any(self.task in tasks for tasks in later):
+            try:
+                self.envs.switch([self.task])
+            except TypeError as error:
+                raise self.fault(f"must take the task's kwargs in switch(): {error}") from error
+
     def refuse_normalisers(self) -> None:
         """Those with running statistics. One that scales by a constant does no harm."""
         for part, before in self.normalisers:
@@ -189,7 +204,7 @@ class _Play:
                     "evaluation. Remove it, and normalise observations in the agent."
                 )
 
-    def own_generators(self) -> dict[str, bytes]:
+    def held_generators(self) -> dict[str, bytes]:
         """The state of each generator that the environment holds."""
         return {
             f"{place}.{name}": pickle.dumps(value)

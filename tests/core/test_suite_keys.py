@@ -26,9 +26,7 @@ def cartpole(**attributes):
 def test_a_class_and_a_wrapper_beside_the_suite_need_no_registration_and_are_hashed():
     Path("lab").mkdir()
     Path("lab/hers.py").write_text("import toys\nclass CartPole(toys.Levers): pass")
-    double = (
-        "import gymnasium\nclass Double(gymnasium.RewardWrapper):\n reward = lambda _, r: 2 * r"
-    )
+    double = "import gymnasium as g\nclass Double(g.RewardWrapper):\n reward = lambda _, r: 2 * r"
     Path("lab/her_wrappers.py").write_text(double)
     task = {"env": "hers:CartPole", "wrappers": ["her_wrappers:Double"] * 2}
     path = suite_of(task).rename("lab/levers.toml")
@@ -75,7 +73,7 @@ def test_an_in_place_switch_sets_attributes_and_puts_the_last_ones_back():
 
 
 def test_attributes_reach_the_environments_inside_a_vector():
-    task = {"env": "toys:VectorLevers-v0"}
+    task = {"env": "toys:VectorLevers-v0", "kwargs": {"pays": [0, 1]}}
     path = suite_of(task, task | {"attributes": {"bonus": 5}}, vectorised=True, switch="in-place")
     curves = live(Fixed, path).recorder.tables["curves"]
     assert {(row["task"], row["score"]) for row in curves} == {("a", 0), ("b", 20)}
@@ -127,9 +125,12 @@ def test_a_task_that_would_not_be_what_it_says_is_refused(task, said):
         crlbench.evaluate("random", suite_of(task))
 
 
-def test_an_in_place_switch_cannot_change_the_environment():
-    path = suite_of({"env": "toys:Levers-v0"}, {"env": "toys:Arcade-v0"}, switch="in-place")
-    with pytest.raises(UsageError, match="must have the same env"):
+@pytest.mark.parametrize(
+    ("env", "said"), [("Arcade", "the same env"), ("Levers", "kwargs in switch")]
+)
+def test_an_in_place_switch_that_cannot_work_is_refused(env, said):
+    path = suite_of({"env": "toys:Levers-v0"}, {"env": f"toys:{env}-v0"}, switch="in-place")
+    with pytest.raises(UsageError, match=said):
         crlbench.evaluate("random", path)
 
 
@@ -151,6 +152,7 @@ def test_a_renamed_copy_has_the_papers_settings(key):
     copy = make_entry("finetune", copy_of("minatar", "minatar-2", key=key), "paper")
     assert (copy.settings, copy.overrides) == (ours.settings, {})
     assert copy_of("elevator", "elevator-15", key=key).preset_name == "elevator-15"
+    assert copy_of("y-chain-25", "y-chain-15", key=key).preset_name == "y-chain-15"
     assert copy_of("cw10", "mine", key=key).preset_name == "cw10"
 
 

@@ -78,7 +78,8 @@ def refusal(path):
     with pytest.raises(UsageError) as caught:
         crlbench.evaluate("random", path)
     assert not Path("results").exists()
-    assert "'Hers-v0'" in (text := str(caught.value)) and len(text) < 330
+    text = str(caught.value)
+    assert "'Hers-v0'" in text and len(text) < 330
     return text
 
 
