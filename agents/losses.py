@@ -1,7 +1,6 @@
-"""Losses, each given as its gradient at the network's outputs, [run, sample, action].
+"""Losses, each given as its gradient at the network's outputs, [sample, action].
 
-Every loss is a mean over the samples of one run. Runs never mix. Arrays are NumPy's, or
-PyTorch's in a cohort.
+Every loss is a mean over the samples. Arrays are NumPy's, or PyTorch's inside a CUDA graph.
 """
 
 from typing import Any
@@ -41,9 +40,9 @@ def taken(values: Any, actions: Any) -> Any:
 def squared_error(values: Array, actions: Array, targets: Array) -> Array:
     """L = mean (Q(s, a) − y)²."""
     errors = values - targets[..., None]
-    return errors * one_hot(actions, values.shape[-1]) * (2 / values.shape[1])
+    return errors * one_hot(actions, values.shape[-1]) * (2 / len(values))
 
 
 def cross_entropy(logits: Array, probabilities: Array) -> Array:
     """L = mean −Σ_a p(a) log softmax(logits)(a), which is KL(p ‖ softmax) up to a constant."""
-    return (softmax(logits) - probabilities) / logits.shape[1]
+    return (softmax(logits) - probabilities) / len(logits)

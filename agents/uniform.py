@@ -13,8 +13,8 @@ class Random:
 
     def __init__(self, spec: Spec) -> None:
         self.space: Any = spec.action_space
-        real = isinstance(self.space, spaces.Box) and self.space.dtype.kind == "f"
-        self.interval = real and self.space.is_bounded()
+        bounded = isinstance(self.space, spaces.Box) and self.space.is_bounded()
+        self.interval = bounded and np.dtype(self.space.dtype).kind == "f"
         self.rng = np.random.default_rng(spec.seed)
 
     def draw(self, observations: Array, rng: np.random.Generator) -> Array:

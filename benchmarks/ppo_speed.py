@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 import crlbench
-from crlbench.agents.probe import META
+from crlbench.agents.methods import META
 from crlbench.core.run import Run
 from crlbench.jobs.checkpoint import Checkpoint
 from crlbench.jobs.execution import one_thread
@@ -51,7 +51,7 @@ def stable_baselines(life: Life):
     envs = make_vec_env(lambda: make_env(life.suite, run.tasks[0]), agent.spec.num_envs, run.seed)
     rollout = agent.rollout_steps / agent.spec.steps_per_task  # its clock reads one rollout later
     return PPO(
-        "CnnPolicy" if agent.network.convolutional else "MlpPolicy",
+        "CnnPolicy" if agent.architecture.strides else "MlpPolicy",
         envs,
         learning_rate=lambda left: agent.learning_rate * (left + rollout),
         n_steps=agent.rollout_length,
@@ -90,7 +90,7 @@ def learning(cartpole: Path, device: str, seeds: int = 8) -> None:
 
     def ours(life: Life) -> int:
         returns = []
-        life.recorder.episode = lambda position, episode, policy: returns.append(episode.score)
+        life.recorder.episode = lambda position, episode: returns.append(episode.score)
         while not solved(returns) and life.steps < life.budget.length:
             life.advance(0)
         return life.steps
@@ -118,26 +118,27 @@ def memory(cartpole: Path, device: str) -> None:
         print(f"{stage:32} {used / 1e9:.2f} GB")
 
     life = life_of("fame", crlbench.load_suite("atari-spaceinvaders"), 1, device, epochs=1)
-    agent, rng = life.agent, np.random.default_rng(0)
+    agent, (fame,), rng = life.agent, life.agent.methods, np.random.default_rng(0)
     life.advance(0)
-    agent.meta_passes = 0
+    fame.meta_passes = 0
     for _ in range(10):
-        for step in range(agent.recent.capacity):
+        for step in range(fame.recent.capacity):
             frames = np.frombuffer(rng.bytes(8 * 84 * 84), np.uint8).reshape(8, 1, 84, 84)
             if step % 100 == 0:  # a new game
                 stack = frames.repeat(4, 1)
             stack = np.concatenate([stack[:, 1:], frames], 1)
-            agent.recent.add(agent.storage.keep(stack), np.zeros(8, int))
+            fame.recent.add(agent.storage.keep(stack), np.zeros(8, int))
         agent.end_task()
     agent.begin_task(None)
-    agent.warm_up(META)
+    fame.probe = None
+    fame.warm_up(META)
     while not agent.updates:
         life.advance(0)
-    peak(f"learning, with {len(agent.store):,} pairs")
+    peak(f"learning, with {len(fame.store):,} pairs")
     checkpoint = Checkpoint(life.run, cartpole.parent)
     checkpoint.save(life, between_tasks=False)
     peak("while saving a checkpoint")
-    del life, agent
+    del life, agent, fame
     gc.collect()
     assert checkpoint.load(print)
     peak("while loading it")

@@ -16,7 +16,7 @@ from stable_baselines3 import SAC
 
 import crlbench
 from crlbench.core.run import Entry, Run
-from crlbench.core.suite import Task
+from crlbench.core.task import Task
 from crlbench.jobs.execution import one_thread
 from crlbench.jobs.planning import make_entry
 from crlbench.training.building import make_env

@@ -6,8 +6,7 @@ import pytest
 from hypothesis import settings
 
 from crlbench.cli import main
-from crlbench.core import user_code
-from crlbench.training import building as environments
+from crlbench.core import user_code, watching
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -17,7 +16,7 @@ settings.load_profile("quick")
 def in_an_empty_folder(tmp_path, monkeypatch):
     """Whatever a test imports from its folder is forgotten, so that tests can share file names."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(environments, "_imported", {})
+    watching._led_to.clear()
     monkeypatch.setattr(user_code, "_active", {})
     before, path = dict(sys.modules), list(sys.path)
     yield

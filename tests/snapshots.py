@@ -104,7 +104,7 @@ def snapshot(case):
         "cost": list(results.runs["updates", "parameters"].row(0)),
         "training": by_position(results.curves),
         "evaluation": by_position(results.evaluations),
-        "distances": results.distances["value"].to_list(),
+        "distances": results.distances.sort("position", "kind")["value"].to_list(),
         "choices": results.diagnostics["text"].drop_nulls().unique(maintain_order=True).to_list(),
     }
 

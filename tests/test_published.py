@@ -9,7 +9,7 @@ import pytest
 import crlbench
 from crlbench.cli.parser import build_parser
 from crlbench.commands.verify import verify
-from crlbench.core.settings import Typed
+from crlbench.core.settings import Unparsed
 from crlbench.jobs.planning import make_entry
 from crlbench.results import store
 from crlbench.results.cards import read_card
@@ -32,7 +32,7 @@ def test_a_reference_entrys_command_makes_that_entry_today(path):
     asked = build_parser().parse_args(shlex.split(card.command)[1:])
     if asked.agent[0] not in crlbench.list_agents():
         pytest.skip("its code is not here")
-    settings = {key: Typed(value) for key, value in asked.settings}
+    settings = {key: Unparsed(value) for key, value in asked.settings}
     suite = crlbench.load_suite(asked.suite)
     assert make_entry(asked.agent[0], suite, asked.budget, settings, asked.name).id == card.entry_id
     assert path.stat().st_size < 300_000

@@ -1,26 +1,17 @@
-"""DQN, and the continual methods built on it."""
+"""DQN, the agents that change DQN itself, and the methods as classes on DQN."""
 
-from ..probe import FAST, FRESH, META
-from .baselines import Finetune, LargeBuffer, MultiHead, Reset
-from .fame import Fame, FastAndMeta
-from .fame_guided import FameGuided
-from .learner import DQN, Batch
-from .packnet import PackNet
+from .. import methods
+from ..methods.composition import on_learner
+from ..shared.replay import Transitions as Batch
+from .largebuffer import LargeBuffer
+from .learner import DQN
 from .pt_dqn import PTDQN
 
-__all__ = [
-    "DQN",
-    "FAST",
-    "FRESH",
-    "META",
-    "PTDQN",
-    "Batch",
-    "Fame",
-    "FameGuided",
-    "FastAndMeta",
-    "Finetune",
-    "LargeBuffer",
-    "MultiHead",
-    "PackNet",
-    "Reset",
-]
+Reset = on_learner(DQN, methods.Reset)
+Finetune = on_learner(DQN, methods.Finetune)
+MultiHead = on_learner(DQN, methods.MultiHead)
+PackNet = on_learner(DQN, methods.PackNet)
+Fame = on_learner(DQN, methods.Fame)
+FameGuided = on_learner(DQN, methods.FameGuided)
+
+__all__ = ["DQN", "PTDQN", "Batch", "LargeBuffer"]

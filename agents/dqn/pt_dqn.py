@@ -6,17 +6,18 @@ steps, P absorbs some of T, and T decays. It is never told of a switch.
 
 from typing import Any, Literal
 
+import numpy as np
+
 from crlbench import Array, Policy, Spec, Step
 
 from ..losses import largest, squared_error, taken
-from ..replay import Replay
 from ..settings import Count, Fraction, NonNegative, Presets
-from .baselines import Untold
-from .learner import Batch
-from .policies import ValuePolicy
+from ..shared.policies import ValuePolicy
+from ..shared.replay import Replay, Transitions
+from .largebuffer import Reinitialisable
 
 
-class PTDQN(Untold):
+class PTDQN(Reinitialisable):
     version = 2
     presets: Presets = {
         # Two networks of half the width.
@@ -45,7 +46,8 @@ class PTDQN(Untold):
         super().__init__(spec, **settings)
         self.permanent_rate, self.period, self.decay = permanent_rate, period, decay
         self.evaluate_on = evaluate_on
-        self.permanent = self.network(self.new_weights(), "sgd")  # self.online is T
+        self.permanent = self.online.copy(self.new_weights())  # self.online is T
+        self.permanent.adam = False
         self.recent = Replay(period)
         self.parameter_count *= 2
 
@@ -56,11 +58,11 @@ class PTDQN(Untold):
     def action_values(self, states: Array) -> Array:
         return self.permanent(states) + self.online(states)
 
-    def next_values(self, batch: Batch) -> Array:
+    def next_values(self, batch: Transitions) -> Array:
         """V(s′) = max_a P(s′, a) + T_target(s′, a)."""
         return largest(self.permanent(batch.next_states) + self.target(batch.next_states))
 
-    def loss_gradient(self, values: Array, targets: Array, batch: Batch) -> Array:
+    def loss_gradient(self, values: Array, targets: Array, batch: Transitions) -> Array:
         """L = mean (P(s, a) + T(s, a) − y)², of which only T learns."""
         return squared_error(self.permanent(batch.states) + values, batch.actions, targets)
 
@@ -86,17 +88,17 @@ class PTDQN(Untold):
         """One ordered pass of P towards the frozen targets P_old + T; then T decays."""
         states, actions = self.recent.in_order()
         batches = [slice(i, i + self.batch_size) for i in range(0, self.period, self.batch_size)]
-        targets = [taken(self.action_values(states[:, b]), actions[:, b]) for b in batches]
+        targets = [taken(self.action_values(states[b]), actions[b]) for b in batches]
         for b, frozen in zip(batches, targets, strict=True):
-            values = self.permanent.forward(states[:, b])
-            self.permanent.descend(
-                squared_error(values, actions[:, b], frozen), self.permanent_rate
-            )
-        self.require_finite(self.permanent.weights(), "P", "permanent_rate")
+            values = self.permanent.forward(states[b])
+            self.permanent.descend(squared_error(values, actions[b], frozen), self.permanent_rate)
+        if not np.isfinite(self.permanent.weights()).all():
+            raise FloatingPointError(f"P diverged; lower permanent_rate={self.permanent_rate}.")
         self.updates += len(batches)
         self.online.load(self.decay * self.online.weights())
         self.target.load(self.online.weights())
 
-    def policy(self, task: int | None, run: int = 0) -> Policy:
+    def policy(self, task: int | None) -> Policy:
         parts = [self.permanent, self.online] if self.evaluate_on == "sum" else [self.permanent]
-        return ValuePolicy(self.encode, *(self.network(part.weights()[[run]]) for part in parts))
+        frozen = [part.copy() for part in parts]
+        return ValuePolicy(lambda seen: np.sum([part(self.encode(seen)) for part in frozen], 0))

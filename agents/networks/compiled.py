@@ -1,133 +1,112 @@
-"""The fast CPU network for small binary grids. Its arithmetic is in `kernel`."""
+"""The fast CPU network for small boolean grids. Its arithmetic is in `kernel`."""
 
-import functools
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 import numpy as np
 
 from crlbench import Array
 
 from . import kernel
-from .architecture import ALIGNMENT, Architecture
-from .optimiser import Optimiser
-from .simd import LANES
+from .network import BETA_1, BETA_2, Network
 
 CHUNK = 64  # samples at a time when only outputs are wanted; more would leave the cache
+DENSE = 2  # the place of the dense layer's weights among the parts
+VECTORS = "flat", "mean", "square", "trainable", "extra", "stiffness", "centre"
 
 
-def _aligned(*shape: int) -> Array:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape))
-    spare = np.zeros(size + ALIGNMENT, np.float32)
-    start = -spare.ctypes.data // spare.itemsize % ALIGNMENT
-    return spare[start : start + size].reshape(shape)
+class CompiledNetwork(Network):
+    """Its outputs for a state do not depend on the rest of the batch.
 
+    `initial` has the weights and biases of the convolution, the dense layer and the head.
+    """
 
-def _memory(positions: int, filters: int, units: int, rest: int, batch: int) -> tuple[Array, ...]:
-    integers = functools.partial(np.zeros, dtype=np.int64)
-    keys = positions * batch
-    trace = kernel.Trace(
-        windows=integers((positions, batch)),
-        table=integers(1 << (8 * batch - 1).bit_length()),
-        start=integers(positions + 1),
-        keys=integers(keys),
-        last=integers(keys),
-        earlier=integers((positions, batch)),
-        key_of=integers((positions, batch)),
-        active=integers(keys),
-        activations=_aligned(keys * filters),
-        hidden=_aligned(batch * units),
-        d_hidden=_aligned(batch * units),
-        by_key=_aligned(kernel.GROUP * batch * units),
-        d_filters=_aligned(keys * filters),
-        d_row=_aligned(units),
-        d_rest=_aligned(rest),
-        users=integers((filters, batch)),
-        counts=integers(filters),
-    )
-    return tuple(trace)  # numba reads a plain tuple's type much faster
+    def __init__(
+        self, initial: Mapping[str, Array], grid: tuple[int, ...], module_of: Callable[..., Any]
+    ) -> None:
+        super().__init__(initial)
+        self.grid, self.module_of = grid, module_of
+        conv, _, dense, _, head, _ = self.shapes.values()
+        (*_, self.channels, filters), (self.outputs, units) = conv, head
+        self.sizes = dense[0] // filters, filters, units
+        self.widths = kernel.widths(filters, units)
+        self.steps = 0
+        self.idle = np.zeros(dense[0], np.int64)
+        self._make_views()
 
+    def _make_views(self) -> None:
+        self.gradient, parts = self.zeros(self.size), list(self.parts.values())
+        self.layers, self.d_layers = (
+            tuple(x[p] for p in parts) for x in (self.flat, self.gradient)
+        )
+        self.dense_start, self.dense_extra = parts[DENSE].start, self.zeros(0)
+        self.memories: dict[tuple[bool, int], tuple[Array, ...]] = {}
 
-class CompiledNetwork:
-    """A `Network` whose outputs for a state do not depend on the rest of the batch."""
-
-    def __init__(self, architecture: Architecture, weights: Array, optimiser: str) -> None:
-        conv, dense, head = architecture.layers
-        *_, self.channels, filters = conv.shape
-        self.outputs, units = head.shape
-        self.grid = architecture.encoding.shape[:2]
-        rest = architecture.size - dense.weights.stop
-        self.sizes = (dense.shape[0] // filters, filters, units, rest)
-        parts = (conv.weights, conv.biases, dense.biases, head.weights, head.biases)
-        at = tuple(part.start for part in parts)
-        self.layout = (at, (0,) * (filters // LANES), (0,) * (units // LANES))
-
-        runs = len(weights)
-        self.optimiser = Optimiser.new(optimiser, runs)
-        self.flat, self.mean, self.square = (_aligned(*weights.shape) for _ in range(3))
-        self.trainable = _aligned(runs, 0)
-        self.idle = np.zeros((runs, dense.shape[0]), np.int64)
-        self.memories: dict[tuple[int | None, int], tuple[Array, ...]] = {}
-        self.load(weights)
+    def zeros(self, size: int) -> Array:
+        return kernel.aligned(size)
 
     def __call__(self, states: Array) -> Array:
-        if states.shape[1] <= CHUNK:
-            return self._outputs(states, remember=False)
-        starts = range(0, states.shape[1], CHUNK)
-        return np.concatenate([self(states[:, i : i + CHUNK]) for i in starts], axis=1)
+        if len(states) <= CHUNK:
+            return self._outputs(states, (False, 1 if len(states) == 1 else CHUNK))
+        return np.concatenate([self(states[i : i + CHUNK]) for i in range(0, len(states), CHUNK)])
 
     def forward(self, states: Array) -> Array:
-        self.batch = states.shape[1]
-        return self._outputs(states, remember=True)
+        self.batch = len(states)
+        return self._outputs(states, (True, self.batch))
 
-    def _outputs(self, states: Array, remember: bool) -> Array:
-        runs, batch = len(self.flat), states.shape[1]
+    def _outputs(self, states: Array, use: tuple[bool, int]) -> Array:
+        """A pass that is to be remembered has working memory of its own."""
+        self.sync()
+        cells = np.ascontiguousarray(states).view(np.uint8 if self.channels <= 8 else np.uint16)
         # The kernel checks no bounds, so this reshape is what refuses a wrong shape.
-        cells = np.ascontiguousarray(states).reshape(runs, batch, *self.grid)
-        out = np.empty((runs, batch, self.outputs), np.float32)
-        for run in range(runs):
-            key = (run, batch) if remember else (None, 1 if batch == 1 else CHUNK)
-            if key not in self.memories:
-                self.memories[key] = _memory(*self.sizes, batch=key[1])
-            memory = self.memories[key]
-            kernel.forward(
-                self.flat[run], *self.layout, self.channels, cells[run], out[run], memory
-            )
+        cells = cells.reshape(len(states), *self.grid)
+        out = np.empty((len(states), self.outputs), np.float32)
+        if use not in self.memories:
+            self.memories[use] = kernel.working_memory(*self.sizes, use[1])
+        kernel.forward(self.layers, *self.widths, self.channels, cells, out, self.memories[use])
         return out
 
-    def descend(self, gradient: Array, learning_rate: float) -> None:
-        shape = (len(self.flat), self.batch, self.outputs)
-        gradient = np.ascontiguousarray(gradient, np.float32).reshape(shape)
-        for run, (rate, correction) in enumerate(self.optimiser.advance(float(learning_rate))):
-            kernel.backward(
-                self.flat[run],
-                *self.layout,
-                gradient[run],
-                self.memories[run, self.batch],
-                (self.mean[run], self.square[run], self.trainable[run]),
-                self.idle[run],
-                (self.optimiser.adam, float(rate), correction),
-            )
+    def descend(self, gradient: Array, rate: float) -> None:
+        """Adam:  m ← β₁m + (1 − β₁)g,  v ← β₂v + (1 − β₂)g²,  w ← w − rate·m / (c·√v + ε)
 
-    def weights(self) -> Array:
-        return self.flat.copy()
+        The rate and c undo the moments' bias. Without Adam, w ← w − rate·g.
+        """
+        self.steps += 1
+        rule = False, float(rate), 1.0
+        if self.adam:
+            rule = True, float(rate) / (1 - BETA_1**self.steps), (1 - BETA_2**self.steps) ** -0.5
+        vectors = tuple(getattr(self, name) for name in VECTORS)
+        kernel.backward(
+            self.layers,
+            self.d_layers,
+            *self.widths,
+            np.ascontiguousarray(gradient, np.float32).reshape(self.batch, self.outputs),
+            self.memories[True, self.batch],
+            (vectors, rule, self.gradient, self.dense_start, self.idle, self.dense_extra),
+        )
 
-    def load(self, weights: Array) -> None:
-        self.flat[:] = weights
+    def gather_extra(self, but: int | None = None) -> bool:
+        """The dense layer's gradient is nearly all of it, so the kernel reads that where it is."""
+        dense = self.bindings[0].tensors[DENSE].grad if self.bindings else None
+        self.dense_extra = self.zeros(0) if dense is None else dense.T.reshape(-1).numpy()
+        return super().gather_extra(DENSE)
 
-    def restart_optimiser(self, runs: Array) -> None:
-        for array in (self.mean, self.square, self.idle, self.optimiser.steps):
-            array[runs] = 0
+    def restart_optimiser(self) -> None:
+        self.mean[:] = self.square[:] = self.idle[:] = self.steps = 0
 
-    def restrict(self, trainable: Array) -> None:
-        self.trainable = _aligned(*self.flat.shape)
-        self.trainable[:] = trainable
+    def copy(self, weights: Array | None = None) -> Self:
+        return type(self)(self.named(weights), self.grid, self.module_of)
+
+    def make_modules(self) -> list[Any]:
+        return [self.module_of(self.named())]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "memories": {}}
+        remade = "gradient", "layers", "d_layers", "memories", "dense_extra"
+        return {name: value for name, value in vars(self).items() if name not in remade}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        for name in ("flat", "mean", "square", "trainable"):
-            setattr(self, name, _aligned(*state[name].shape))
-            getattr(self, name)[:] = state[name]
+        aligned = {name: self.zeros(len(state[name])) for name in VECTORS}
+        for name in VECTORS:
+            aligned[name][:] = state[name]
+        super().__setstate__(state | aligned)
+        self._make_views()

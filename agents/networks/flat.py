@@ -1,23 +1,21 @@
-"""PyTorch weights in one flat vector, so Adam is one fused kernel and methods see one array."""
+"""A network's vectors as PyTorch tensors, for which Adam is one fused kernel."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from crlbench import Array
 
-from .architecture import ALIGNMENT
-from .optimiser import BETA_1, BETA_2, EPSILON
+from .network import BETA_1, BETA_2, EPSILON, Network
 
 
-class FlatWeights:
-    """Named tensors, their gradients and their optimiser.
+class FlatWeights(Network):
+    """`self[name]` and `self.gradients[name]` are views.
 
-    `self[name]` and `self.gradients[name]` are views, and everything changes in place, as a CUDA
-    graph needs. With `autograd`, the views are leaves, whose `backward` adds to the gradients.
-    Whole vectors go in and out as [1, index], since methods are written with a run axis.
+    With `autograd`, they are leaves, whose `backward` adds to the gradients.
     """
 
     def __init__(
@@ -27,80 +25,60 @@ class FlatWeights:
         epsilon: float = EPSILON,
         autograd: bool = False,
     ) -> None:
-        self.shapes = {name: array.shape for name, array in initial.items()}
-        self.epsilon, self.autograd = epsilon, autograd
-        self.parts: dict[str, slice] = {}
-        size = 0
-        for name, array in initial.items():
-            self.parts[name] = slice(size, size + array.size)
-            size += array.size + -array.size % ALIGNMENT
-        self.count = sum(array.size for array in initial.values())
-        self.flat = torch.zeros(size, device=device)
-        self.mean, self.square = torch.zeros_like(self.flat), torch.zeros_like(self.flat)
+        self.device, self.epsilon, self.autograd = device, epsilon, autograd
+        super().__init__(initial)
         self.steps = torch.zeros((), device=device)
-        self.frozen: torch.Tensor | None = None
         self._make_views()
-        self.load(self.flatten(initial))
 
     def _make_views(self) -> None:
-        self.gradient = torch.zeros_like(self.flat)
-        self.views, self.gradients = (
-            {name: vector[part].view(self.shapes[name]) for name, part in self.parts.items()}
-            for vector in (self.flat, self.gradient)
-        )
+        self.gradient = self.zeros(self.size)
+        self.views, self.gradients = self.named(self.flat), self.named(self.gradient)
         for name in self.parts if self.autograd else ():
             self.views[name] = self.views[name].detach().requires_grad_()
             self.views[name].grad = self.gradients[name]
 
-    def __getitem__(self, name: str) -> torch.Tensor:
+    def __getitem__(self, name: str) -> Tensor:
         return self.views[name]
 
-    def flatten(self, named: Mapping[str, Array]) -> Array:
-        flat = np.zeros((1, len(self.flat)), np.float32)
-        for name, part in self.parts.items():
-            flat[0, part] = named[name].ravel()
-        return flat
+    def zeros(self, size: int) -> Tensor:
+        return torch.zeros(size, device=self.device)
 
-    def named(self, weights: Array | None = None) -> dict[str, Array]:
-        """A copy of its weights, or these others, by name."""
-        flat = self.weights() if weights is None else weights
-        return {name: flat[0, part].reshape(self.shapes[name]) for name, part in self.parts.items()}
+    def fill(self, vector: Tensor, values: Array) -> None:
+        vector.copy_(as_tensor(values, "cpu"))
 
-    def mask(self, *names: str) -> Array:
-        mask = np.zeros(len(self.flat), bool)
-        for name in names:
-            mask[self.parts[name]] = True
-        return mask
-
-    def weights(self) -> Array:
-        return self.flat.cpu().numpy()[None].copy()
-
-    def load(self, weights: Array) -> None:
-        self.flat.copy_(torch.tensor(weights[0]))
+    def read(self, vector: Tensor) -> Array:
+        return vector.cpu().numpy().copy()
 
     def restart_optimiser(self) -> None:
         for tensor in (self.mean, self.square, self.steps):
             tensor.zero_()
 
-    def restrict(self, trainable: Array) -> None:
-        """Let `descend` change only these. With no momentum left, the rest stay bit-identical.
+    def restrict(self, trainable: Array | bool) -> None:
+        super().restrict(trainable)
+        self.mean.mul_(self.trainable)  # or momentum would go on moving the others
 
-        The first call adds work to `descend`, so it must come before any CUDA graph of it.
-        """
-        if self.frozen is None:
-            self.frozen = torch.zeros_like(self.flat, dtype=torch.bool)
-        self.frozen.copy_(torch.tensor(~trainable[0]))
-        self.mean.masked_fill_(self.frozen, 0)
-
-    def descend(self, rate: float | torch.Tensor, max_norm: float | None = None) -> None:
-        """One Adam step on the gradients. A rate that changes inside a graph must be a tensor."""
-        if self.frozen is not None:
-            self.gradient.masked_fill_(self.frozen, 0)
+    def step(self, rate: float | Tensor, max_norm: float | None = None) -> None:
+        """Descend `gradient`. A rate that changes inside a CUDA graph must be a tensor."""
+        if len(self.extra):
+            self.gradient.add_(self.extra)
+        if len(self.stiffness):
+            self.gradient.addcmul_(self.stiffness, self.flat).sub_(self.centre)
+        if len(self.trainable):
+            self.gradient.mul_(self.trainable)
         if max_norm is not None:
             self.gradient.mul_((max_norm / (self.gradient.norm() + 1e-6)).clamp_(max=1))
-        self.steps.add_(1)
-        state = self.flat, self.gradient, self.mean, self.square, self.steps
-        adam_step([state], rate, self.epsilon)
+        rate = rate.float() if isinstance(rate, Tensor) and rate.is_cuda else float(rate)
+        if self.adam:
+            self.steps.add_(1)
+            # This is what Adam(fused=True) calls, without its cost for each step.
+            adam: Any = torch._fused_adam_
+            adam(
+                [self.flat], [self.gradient], [self.mean], [self.square], [], [self.steps],
+                lr=rate, beta1=BETA_1, beta2=BETA_2, eps=self.epsilon, weight_decay=0.0,
+                amsgrad=False, maximize=False,
+            )  # fmt: skip
+        else:
+            self.flat.sub_(self.gradient.mul_(rate))
         if self.autograd:
             self.gradient.zero_()
 
@@ -108,31 +86,13 @@ class FlatWeights:
         return {k: v for k, v in vars(self).items() if k not in ("views", "gradient", "gradients")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        super().__setstate__(state)
         self._make_views()
 
 
-def adam_step(
-    vectors: Sequence[tuple[torch.Tensor, ...]],
-    rate: float | torch.Tensor,
-    epsilon: float = EPSILON,
-) -> None:
-    """One kernel for all the vectors, each as its weights, gradient, two moments and step count."""
-    weights, gradients, means, squares, steps = map(list, zip(*vectors, strict=True))
-    settings = {"beta1": BETA_1, "beta2": BETA_2, "eps": epsilon, "weight_decay": 0.0}
-    adam: Any = torch._fused_adam_  # what Adam(fused=True) calls, without its cost for each step
-    adam(
-        weights,
-        gradients,
-        means,
-        squares,
-        [],
-        steps,
-        lr=rate,
-        **settings,
-        amsgrad=False,
-        maximize=False,
-    )
+def as_tensor(array: Array, device: str) -> Tensor:
+    """A copy. It is quicker than torch.tensor."""
+    return torch.from_numpy(np.array(array)).to(device)
 
 
 def orthogonal(rng: np.random.Generator, shape: tuple[int, ...], gain: float = 1.0) -> Array:
@@ -140,4 +100,4 @@ def orthogonal(rng: np.random.Generator, shape: tuple[int, ...], gain: float = 1
     rows, columns = shape[0], int(np.prod(shape[1:]))
     q, r = np.linalg.qr(rng.normal(size=(max(rows, columns), min(rows, columns))))
     q *= np.sign(np.diag(r))
-    return (gain * (q if rows >= columns else q.T)).reshape(shape).astype(np.float32)
+    return (gain * (q if rows >= columns else q.T)).reshape(shape).astype(np.float32, order="C")

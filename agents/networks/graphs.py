@@ -1,7 +1,8 @@
 """Running a learner's update at its fastest: as a CUDA graph, or on the CPU without denormals."""
 
+import contextlib
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,34 @@ from crlbench import Array
 EAGER_CALLS = 3  # before a capture, so that libraries have made their workspaces
 
 
+@contextlib.contextmanager
+def without_denormals() -> Iterator[None]:
+    """Adam's moments for dead units decay into denormals, which are many times slower.
+
+    The mode is the thread's, so it must not outlast the block and reach an environment.
+    """
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
 class Graphed:
     """`function(*tensors)`, called with arrays. It gives one tensor, good until the next call.
 
     On a GPU it is captured once for each set of shapes, and replayed. So it must change its
     state in place, draw no random numbers, and neither branch on a tensor nor read one. Whoever
-    changes what it does, or the tensors that it uses, calls `forget`. A method of a user's
-    subclass has promised none of that, so it runs eagerly.
+    changes what it does, or the tensors that it uses, calls `forget`. A user's class has
+    promised none of that, so its functions run eagerly.
     """
 
-    def __init__(self, function: Callable[..., Any], device: str) -> None:
+    def __init__(self, function: Callable[..., Any], device: str, agent: type = object) -> None:
         self.function, self.device = function, device
+        classes = type(getattr(function, "__self__", self)), agent
+        self.eager = not all(
+            one.__module__.startswith(("crlbench.", "builtins")) for one in classes
+        )
         self.forget()
 
     def forget(self) -> None:
@@ -30,14 +48,9 @@ class Graphed:
 
     def __call__(self, *arrays: Array) -> Any:
         if self.device == "cpu":
-            # Adam's moments for dead units decay into denormals, which are many times slower.
-            # The mode is the thread's, so it must not outlast the call and reach an environment.
-            torch.set_flush_denormal(True)
-            try:
+            with without_denormals():
                 return self.function(*(torch.from_numpy(np.asarray(array)) for array in arrays))
-            finally:
-                torch.set_flush_denormal(False)
-        if not type(getattr(self.function, "__self__", self)).__module__.startswith("crlbench."):
+        if self.eager:
             return self.function(*(torch.tensor(array, device=self.device) for array in arrays))
         shapes = tuple((array.shape, array.dtype) for array in arrays)
         with torch.cuda.device(self.device):

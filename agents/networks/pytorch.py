@@ -1,115 +1,101 @@
-"""The PyTorch network: any architecture, on any device."""
+"""Any PyTorch module as a network, on any device, with autograd for its backward pass."""
 
-from typing import Any
+import copy
+from collections.abc import Callable
+from typing import Any, Self
 
-import numpy as np
 import torch
-from torch.nn import functional
+from torch import Tensor, nn
 
 from crlbench import Array
 
-from .architecture import Architecture
-from .flat import adam_step
+from .binding import Binding, arrays_of
+from .flat import FlatWeights, as_tensor
+from .graphs import without_denormals
+from .layers import Head
+from .network import EPSILON
 
 
-class TorchNetwork:
-    """A `Network` that computes all runs at once, by batched products.
+class TorchNetwork(FlatWeights):
+    """It answers arrays with arrays, and tensors with tensors.
 
-    It answers arrays with arrays, and tensors with tensors. With tensors it never waits for the
-    device, and its state changes only in place, so that it can be part of a CUDA graph.
+    `inputs` turns states into what the module takes.
     """
 
     def __init__(
-        self, architecture: Architecture, weights: Array, optimiser: str, device: str
+        self,
+        module: nn.Module,
+        inputs: Callable[[Tensor], Tensor],
+        device: str,
+        epsilon: float = EPSILON,
     ) -> None:
-        self.architecture, self.adam = architecture, optimiser == "adam"
-        self.flat = torch.tensor(weights, device=device)
-        self.gradient, self.mean, self.square = (torch.zeros_like(self.flat) for _ in range(3))
-        self.steps = torch.zeros(len(weights), device=device)
-        self.frozen: torch.Tensor | None = None
-        self.pending: tuple[torch.Tensor, list[torch.Tensor]] | None = None
-        self.parts = [part for one in architecture.layers for part in (one.weights, one.biases)]
+        super().__init__(arrays_of(module), device, epsilon)
+        self.module, self.inputs = module.to(device).eval(), inputs
+        self.binding = Binding(module, self.flat)
+        layers = [one for one in module.modules() if list(one.parameters(recurse=False))]
+        heads = [one for one in layers if isinstance(one, Head)] or layers[-1:]
+        held = {id(weight) for head in heads for weight in head.parameters(recurse=False)}
+        self.head = [name for name, weight in module.named_parameters() if id(weight) in held]
+        self.pending: Tensor | None = None
 
-    def _tensor(self, array: Any) -> torch.Tensor:
-        if isinstance(array, torch.Tensor):
-            return array
-        return torch.tensor(np.asarray(array), device=self.flat.device)
+    def modules(self) -> list[nn.Module]:
+        self.bindings = [self.binding]  # from now on, a method may change it
+        return [self.module]
 
-    def _inputs(self, states: Array) -> torch.Tensor:
-        encoding, x = self.architecture.encoding, self._tensor(states)
-        if encoding.kind == "index":
-            x = x[..., None] == torch.arange(encoding.shape[0], device=x.device)
-        elif encoding.kind == "bits":
-            shifts = torch.arange(8, dtype=torch.uint8, device=x.device)
-            x = (x[..., None] >> shifts & 1).flatten(-2)[..., : encoding.shape[-1]]
-        return x / 255 if encoding.kind == "pixels" else x.float()
+    def __call__(self, states: Any) -> Any:
+        self.sync()
+        with torch.no_grad():
+            return _like(states, self.module(self.inputs(self._tensor(states))))
 
-    def _outputs(self, states: Array, parameters: list[torch.Tensor]) -> torch.Tensor:
-        x = self._inputs(states)
-        layers = zip(self.architecture.layers, parameters[::2], parameters[1::2], strict=True)
-        for layer, flat, bias in layers:
-            weight = flat.unflatten(1, layer.shape)
-            if layer.kind == "conv":
-                x = _convolve(x, weight, bias, layer.stride).relu()
-            elif layer.kind == "dense":
-                x = torch.baddbmm(bias[:, None], x.flatten(2), weight).relu()
-            else:
-                x = torch.baddbmm(bias[:, None], x, weight.mT)
-        return x
+    def outputs(self, states: Any) -> Tensor:
+        """For a loss that goes to `minimise`. Only here is the module in training mode."""
+        self.sync()
+        for binding in self.bindings:
+            binding.module.train()
+        with torch.enable_grad():
+            outputs = self.module(self.inputs(self._tensor(states)))
+        for binding in self.bindings:
+            binding.module.eval()
+        return outputs
 
-    def __call__(self, states: Array) -> Array:
-        return _like(states, self._outputs(states, [self.flat[:, part] for part in self.parts]))
+    def minimise(
+        self, loss: Tensor, rate: Any, max_norm: float | None = None, gradient: Tensor | None = None
+    ) -> None:
+        self.binding.clear_gradients()
+        loss.backward(gradient)
+        self.binding.move_gradients(self.gradient, "gradient")
+        with without_denormals():
+            self.step(rate, max_norm)
 
-    def forward(self, states: Array) -> Array:
-        parameters = [self.flat[:, part].detach().requires_grad_() for part in self.parts]
-        self.pending = (self._outputs(states, parameters), parameters)
-        return _like(states, self.pending[0].detach())
+    def forward(self, states: Any) -> Any:
+        self.pending = self.outputs(states)
+        return _like(states, self.pending.detach())
 
-    def descend(self, gradient: Array, learning_rate: Any) -> None:
+    def descend(self, gradient: Any, rate: Any) -> None:
         assert self.pending is not None, "descend follows forward"
-        (outputs, parameters), self.pending = self.pending, None
-        gradients = torch.autograd.grad(outputs, parameters, self._tensor(gradient).float())
-        for part, values in zip(self.parts, gradients, strict=True):
-            self.gradient[:, part] = values
-        if self.frozen is not None:
-            self.gradient.masked_fill_(self.frozen, 0)
-        rate = learning_rate.float() if torch.is_tensor(learning_rate) else float(learning_rate)
-        if self.adam:
-            self.steps.add_(1)
-            state = self.flat, self.gradient, self.mean, self.square, self.steps
-            adam_step(list(zip(*state, strict=True)), rate)
-        else:
-            self.flat.sub_(self.gradient.mul_(rate))
+        outputs, self.pending = self.pending, None
+        self.minimise(outputs, rate, gradient=self._tensor(gradient).float())
 
-    def weights(self) -> Array:
-        return self.flat.cpu().numpy().copy()
+    def copy(self, weights: Array | None = None) -> Self:
+        module = copy.deepcopy(self.module, _hooks(self.module))
+        other = type(self)(module, self.inputs, self.device, self.epsilon)
+        if weights is not None:
+            other.load(weights)
+        return other
 
-    def load(self, weights: Array) -> None:
-        self.flat.copy_(self._tensor(weights))
+    def _tensor(self, array: Any) -> Tensor:
+        return array if isinstance(array, Tensor) else as_tensor(array, self.device)
 
-    def restart_optimiser(self, runs: Array) -> None:
-        for tensor in (self.mean, self.square, self.steps):
-            tensor[self._tensor(runs)] = 0
-
-    def restrict(self, trainable: Array) -> None:
-        """With no gradient and no momentum, the other weights stay bit-identical."""
-        if self.frozen is None:
-            self.frozen = torch.zeros_like(self.flat, dtype=torch.bool)
-        self.frozen.copy_(self._tensor(~np.asarray(trainable)))
-        self.mean.masked_fill_(self.frozen, 0)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.binding.attach(self.flat)
 
 
-def _like(given: Any, outputs: torch.Tensor) -> Any:
-    return outputs if isinstance(given, torch.Tensor) else outputs.cpu().numpy()
+def _like(given: Any, outputs: Tensor) -> Any:
+    return outputs if isinstance(given, Tensor) else outputs.cpu().numpy()
 
 
-def _convolve(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, stride: int) -> Any:
-    """x is [run, sample, y, x, in], and each run has its own weights [y, x, in, out]."""
-    if len(x) == 1 and x.is_cpu:
-        planes, kernels = x[0].permute(0, 3, 1, 2), weight[0].permute(3, 2, 0, 1)
-        return functional.conv2d(planes, kernels, bias[0], stride).permute(0, 2, 3, 1)[None]
-    # A product over windows, since cuDNN's grouped convolutions are slow and round to TF32.
-    size = weight.shape[1]
-    windows = x.unfold(2, size, stride).unfold(3, size, stride).movedim(4, -1)
-    out = torch.baddbmm(bias[:, None], windows.flatten(4).flatten(1, 3), weight.flatten(1, 3))
-    return out.unflatten(1, windows.shape[1:4])
+def _hooks(module: nn.Module) -> dict[int, Any]:
+    """For `deepcopy`, so that a hook which is a method's does not copy that method's learner."""
+    hooks = [h for one in module.modules() for h in one._forward_hooks.values()]
+    return {id(hook): hook for hook in hooks}

@@ -1,9 +1,14 @@
-"""PPO, and the continual methods built on it."""
+"""PPO, the agent that changes PPO itself, and the methods as classes on PPO."""
 
-from .baselines import Finetune, MultiHead, Reset
-from .fame import Fame
+from .. import methods
+from ..methods.composition import on_learner
 from .learner import PPO, Batch
-from .packnet import PackNet
 from .prognet import ProgNet
 
-__all__ = ["PPO", "Batch", "Fame", "Finetune", "MultiHead", "PackNet", "ProgNet", "Reset"]
+Reset = on_learner(PPO, methods.Reset)
+Finetune = on_learner(PPO, methods.Finetune)
+MultiHead = on_learner(PPO, methods.MultiHead)
+PackNet = on_learner(PPO, methods.PackNet)
+Fame = on_learner(PPO, methods.Fame)
+
+__all__ = ["PPO", "Batch", "ProgNet"]

@@ -1,21 +1,23 @@
 """PPO (Schulman et al., 2017) for discrete actions, as CompoNet and FAME run it on Atari."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.distributions import Categorical, Distribution
+from torch.nn import functional
 
-from crlbench import Array, Spec, Step, UsageError
+from crlbench import Array, Policy, Spec, Step, UsageError
 
 from ..losses import taken
-from ..networks import Encoding
-from ..networks.flat import FlatWeights
-from ..networks.graphs import Graphed
+from ..networks import Encoding, Network
+from ..networks.pytorch import TorchNetwork
 from ..settings import Count, Fraction, NonNegative, Positive, Presets
-from ..spaces import count_actions
-from .network import ActorCritic, SampledPolicy, Weights, sample
+from ..shared.learner import Learner
+from ..shared.policies import LogitPolicy
+from ..shared.spaces import count_actions
+from .network import Architecture, sample
 from .storage import Storage
 
 ADAM_EPSILON = 1e-5
@@ -43,11 +45,12 @@ def advantages(
     return estimates.astype(np.float32)
 
 
-class PPO:
+class PPO(Learner):
     """Learns on, whatever happens. A method says what changes at a boundary."""
 
+    name = "ppo"
+    online: TorchNetwork
     version = 1
-    needs = "nothing"
     presets: Presets = {
         "atari-*": {
             "learning_rate": 2.5e-4,
@@ -93,7 +96,8 @@ class PPO:
                 f"A rollout of {self.rollout_steps} steps is too short for {minibatches} "
                 "minibatches. Raise rollout_length, or lower minibatches."
             )
-        self.spec, self.learning_rate, self.anneal = spec, learning_rate, anneal
+        super().__init__(spec, Encoding(spec.observation_space), num_actions + 1)
+        self.learning_rate, self.anneal = learning_rate, anneal
         self.rollout_length, self.epochs, self.minibatches = rollout_length, epochs, minibatches
         self.gae_lambda, self.clip, self.value_clip = gae_lambda, clip, value_clip
         self.entropy_weight, self.value_weight = entropy_weight, value_weight
@@ -101,50 +105,48 @@ class PPO:
 
         # Weights have their own stream, so methods live the same first task until they differ.
         self.rng, self.weights_rng = np.random.default_rng(spec.seed).spawn(2)
-        encoding = Encoding(spec.observation_space)
-        self.network = ActorCritic(encoding, num_actions, filters, units)
-        self.storage = Storage(encoding, spec.num_envs)
-        self.weights = self.trainable(self.network.initial(self.weights_rng))
-        self.frozen_columns: Sequence[Weights] = ()  # ProgNet's
-        self.outputs = Graphed(self._outputs, spec.device)
-        self.update = Graphed(self._update, spec.device)
-        self.steps = self.updates = 0
-        self.parameter_count = self.weights.count
+        self.architecture = Architecture(self.encode, num_actions, filters, units)
+        self.storage = Storage(self.encode, spec.num_envs)
+        module = self.architecture.module(self.architecture.initial(self.weights_rng))
+        self.online = self.network_of(module)
+        self.outputs, self.update = self.graphed(self._outputs), self.graphed(self._update)
+        self.parameter_count = self.online.count
         self.rollout: list[tuple[Array, ...]] = []
+        self.last_rollout: tuple[Array, Batch] | None = None
+        self.predicted: tuple[Array, Array] | None = None  # in `act`, for the coming step
         self.schedule_start = 0
         self.schedule_steps: int | None = None
 
     # Acting
 
     def act(self, observations: Array) -> Array:
-        self.logits, self.values = self.predict(observations)
-        return sample(self.logits, self.rng)
+        self.predicted = self.predict(observations)
+        return sample(self.predicted[0], self.rng)
 
     def predict(self, observations: Array) -> tuple[Array, Array]:
-        both = self.outputs(self.network.prepare(observations)).cpu().numpy()
+        """The logits and the values."""
+        both = self.outputs(self.encode(observations)).cpu().numpy()
         return both[:, :-1], both[:, -1]
 
-    @torch.no_grad()
-    def _outputs(self, inputs: Tensor) -> Tensor:
-        return torch.column_stack(self.forward(inputs))
-
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        return self.network(inputs, [*self.frozen_columns, self.weights.views])
-
-    def policy(self, task: int | None) -> SampledPolicy:
-        return self.policy_of(self.weights.weights())
+    def _outputs(self, states: Tensor) -> Tensor:
+        return self.online(states)
 
     # Learning
 
     def observe(self, step: Step) -> None:
         self.steps += self.spec.num_envs
-        self.latest_states = self.storage.keep(step.observations)
+        predicted, self.predicted, self.latest = self.predicted, None, None
+        if self.paused:  # the steps of other players are no use to an on-policy learner
+            return
+        logits, values = predicted or self.predict(step.observations)
+        self.latest = self.storage.keep(step.observations), step.actions
         full = len(self.rollout) + 1 == self.rollout_length
         # V(s′) is the next step's V(s), except after a truncation and at the rollout's end.
         cut = step.truncated | full
-        final = self.predict(step.next_observations)[1] if cut.any() else self.values
-        seen = self.latest_states, step.actions, self.logits, self.values
-        self.rollout.append((*seen, step.rewards, step.terminated, cut, final))
+        final = self.predict(step.next_observations)[1] if cut.any() else values
+        self.rollout.append(
+            (*self.latest, logits, values, step.rewards, step.terminated, cut, final)
+        )
         if full:
             self.learn(*self.collect())
 
@@ -160,25 +162,40 @@ class PPO:
         states, *batch = map(np.concatenate, (states, actions, logits, values, estimates))
         return states, Batch(*batch)
 
-    def learn(self, states: Array, batch: Batch, *extra: Array) -> None:
-        """Some epochs of minibatches. A method's `extra` columns are passed on to its `loss`."""
-        rate = np.array(self.rate(), np.float32)
+    def learn(self, states: Array, batch: Batch) -> None:
+        """Some epochs of minibatches."""
+        self.last_rollout, rate = (states, batch), np.array(self.rate(), np.float32)
+        self.drop_teachers(self.steps - self.rollout_steps)
+        taught = [
+            np.concatenate([one(self.restore(x)) for x in np.array_split(states, self.minibatches)])
+            for one in self.teachers
+        ]
         for _ in range(self.epochs):
             for rows in np.array_split(self.rng.permutation(len(states)), self.minibatches):
-                columns = (column[rows] for column in (*batch, *extra))
-                self.update(rate, self.inputs(states[rows]), *columns)
-        self.updates += self.epochs * self.minibatches
-        if not self.weights.flat.isfinite().all():
+                columns = self.columns_at(rows)
+                arrays = rate, *columns.values(), *(outputs[rows, :-1] for outputs in taught)
+                self.update_with_hooks(self.update, columns, *arrays)
+                self.updates += 1
+        if not self.online.flat.isfinite().all():
             raise FloatingPointError(f"PPO diverged; lower learning_rate={self.learning_rate}.")
 
-    def _update(self, rate: Tensor, inputs: Tensor, *columns: Tensor) -> Tensor:
-        size = len(Batch._fields)
-        loss = self.loss(*self.forward(inputs), Batch(*columns[:size]), *columns[size:])
-        loss.backward()
-        self.weights.descend(rate, self.max_gradient_norm)
-        return loss.detach()
+    def columns_at(self, rows: Array) -> dict[str, Array]:
+        assert self.last_rollout is not None
+        states, batch = self.last_rollout
+        return {"states": self.restore(states[rows])} | Batch(*(x[rows] for x in batch))._asdict()
 
-    def loss(self, logits: Tensor, values: Tensor, batch: Batch, *extra: Tensor) -> Tensor:
+    def _update(self, rate: Tensor, states: Tensor, *columns: Tensor) -> None:
+        outputs, size = self.online.outputs(states), len(Batch._fields)
+        logits = outputs[:, :-1]
+        loss = self.loss(logits, outputs[:, -1], Batch(*columns[:size]))
+        for taught, (weight, _) in zip(columns[size:], self.teachers.values(), strict=True):
+            teacher = taught.log_softmax(-1)
+            loss = (
+                loss + weight * (teacher.exp() * (teacher - logits.log_softmax(-1))).sum(-1).mean()
+            )
+        self.online.minimise(loss, rate, self.max_gradient_norm)
+
+    def loss(self, logits: Tensor, values: Tensor, batch: Batch) -> Tensor:
         """L = L_π + c_V·L_V − c_H·H."""
         log_policy = logits.log_softmax(-1)
         entropy = -(log_policy.exp() * log_policy).sum(-1).mean()
@@ -209,32 +226,64 @@ class PPO:
 
     # The moves from which methods make their boundaries
 
-    def restart(self) -> None:
-        """Go on from the present weights, with a new optimiser and a whole task's schedule."""
-        self.weights.restart_optimiser()
-        self.restart_schedule(self.spec.steps_per_task)
+    def forget(self) -> None:
+        self.rollout, self.last_rollout = [], None
 
-    def restart_schedule(self, steps: int | None) -> None:
-        """Drop any unfinished rollout, and anneal the rate afresh over this many steps."""
-        self.rollout = []
-        self.schedule_start, self.schedule_steps = self.steps, steps
+    def explore(self) -> None:
+        """Anneal the rate afresh."""
+        self.schedule_start, self.schedule_steps = self.steps, self.spec.steps_per_task
 
-    def new_weights(self) -> Array:
-        return self.weights.flatten(self.network.initial(self.weights_rng))
+    def start_task(self, explore: bool = True) -> None:
+        """A task also gets a new optimiser."""
+        self.restart()
+        super().start_task()
+
+    def resume(self, explore: bool = True) -> None:
+        """The rate anneals over what is left of the task."""
+        super().resume()
+        left = self.schedule_steps and self.schedule_steps - (self.steps - self.schedule_start)
+        self.rollout, self.schedule_start, self.schedule_steps = [], self.steps, left
+
+    # The rest of the interface for methods
+
+    def new_heads(self, count: int) -> list[Array]:
+        """The first task has the heads that the network was born with."""
+        return [self.online.weights(), *[self.with_new_heads() for _ in range(count)][1:]]
 
     def with_new_heads(self) -> Array:
-        heads = self.network.initial_heads(self.weights_rng)
-        return self.weights.flatten(self.weights.named() | heads)
+        online = self.online
+        if self.builders:
+            return np.where(online.mask(*online.head), self.new_weights(), online.weights())
+        return online.flatten(online.named() | self.architecture.initial_heads(self.weights_rng))
 
-    def trainable(self, named: dict[str, Array]) -> FlatWeights:
-        return FlatWeights(named, self.spec.device, ADAM_EPSILON, autograd=True)
+    def policy_of(self, weights: Array, imitated: bool = False) -> Policy:
+        return self.policy_from(self.online.copy(weights))
 
-    def frozen(self, named: dict[str, Array]) -> Weights:
-        return {name: torch.tensor(x, device=self.spec.device) for name, x in named.items()}
+    def policy_from(self, network: Network) -> LogitPolicy:
+        return LogitPolicy(lambda seen: network(self.encode(seen))[:, :-1], sample)
 
-    def policy_of(self, weights: Array) -> SampledPolicy:
-        columns = [*self.frozen_columns, self.frozen(self.weights.named(weights))]
-        return SampledPolicy(self.network, columns, self.spec.device)
+    def play(self, network: Network, observations: Array) -> Array:
+        return self.policy_from(network)(observations, self.rng)
 
-    def inputs(self, states: Array) -> Array:
-        return self.network.prepare(self.storage.restore(states))
+    def imitate(self, network: Any, states: Any, actions: Any, rate: Any) -> None:
+        loss = functional.cross_entropy(network.outputs(states)[:, :-1], actions)
+        network.minimise(loss, rate.float())
+
+    def restore(self, states: Array) -> Array:
+        return self.encode(self.storage.restore(states))
+
+    def initial(self, network: Network, rng: np.random.Generator) -> dict[str, Array]:
+        return self.architecture.initial(rng)
+
+    def draw_recent(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
+        if self.last_rollout is None:
+            raise ValueError("The learner has no recent states before its first rollout of a task.")
+        return self.columns_at(rng.integers(self.rollout_steps, size=count))
+
+    def distribution_of(self, outputs: Tensor) -> Distribution:
+        return Categorical(logits=outputs[:, :-1], validate_args=False)
+
+    def network_of(self, module: nn.Module) -> TorchNetwork:
+        as_bytes = self.encode.kind == "pixels" and not self.builders  # `Pieces` scales them
+        inputs = nn.Identity() if as_bytes else self.encode.inputs
+        return TorchNetwork(module, inputs, self.spec.device, ADAM_EPSILON)

@@ -1,115 +1,68 @@
-"""The actor-critic, as a function of named weights, and the policy that samples from it."""
+"""The actor-critic. Its outputs are the logits, and then the value."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 import torch
-from gymnasium import spaces
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from crlbench import Array
 
-from ..losses import softmax
 from ..networks import Encoding
 from ..networks.flat import orthogonal
+from ..networks.layers import Conv, Dense, Head
 
-Weights = Mapping[str, Tensor]
-HEADS = ("logits.weight", "logits.bias", "value.weight", "value.bias")
 PIECE = 32  # large images convolved at once on the CPU, so that their activations stay in cache
 LARGE = 2**20  # weights in a dense layer, from which oneDNN is quicker than the usual MKL
 
 
-class Layer(NamedTuple):
-    name: str
-    shape: tuple[int, ...]  # [out, y, x, in] in a convolution, else [out, in]
-    stride: int = 1
-
-
-class ActorCritic:
+class Architecture:
     """Linear heads for the logits and the value, on a trunk that suits the observations.
 
     An image gets one ReLU tower: the three convolutions of Mnih et al. (2015), or one of 3×3 if it
     is small, then a dense layer. Anything else gets a tower of two tanh layers for each head.
     """
 
-    def __init__(self, encoding: Encoding, actions: int, filters: int, units: int) -> None:
-        self.encoding, self.actions, self.units = encoding, actions, units
-        shape = encoding.shape
-        self.convolutional = len(shape) == 3 and min(shape[:2]) >= 3
-        if self.convolutional:
+    def __init__(self, encode: Encoding, actions: int, filters: int, units: int) -> None:
+        self.actions, self.units, shape = actions, units, encode.shape
+        # Weights are [out, y, x, in] in a convolution, and otherwise [out, in].
+        tower: list[tuple[int, ...]] = []
+        self.strides: list[int] = []
+        if len(shape) == 3 and min(shape[:2]) >= 3:
             large = [(filters, 8, 4), (2 * filters, 4, 2), (2 * filters, 3, 1)]
-            tower: list[Layer] = []
             for outputs, size, stride in large if min(shape[:2]) >= 36 else [(filters, 3, 1)]:
-                tower.append(Layer(f"conv{len(tower)}", (outputs, size, size, shape[2]), stride))
+                tower.append((outputs, size, size, shape[2]))
+                self.strides.append(stride)
                 shape = (*((side - size) // stride + 1 for side in shape[:2]), outputs)
-            self.towers = [[*tower, Layer("dense", (units, math.prod(shape)))]]
-        else:
-            self.towers = [
-                [Layer(f"{name}0", (units, math.prod(shape))), Layer(f"{name}1", (units, units))]
-                for name in ("actor", "critic")
-            ]
-        self.trunk = [layer.name for tower in self.towers for layer in tower]
-        self.activates_last = True
+        tower.append((units, math.prod(shape)))
+        self.towers = [tower] if self.strides else [[*tower, (units, units)]] * 2
 
-    def initial(self, rng: np.random.Generator, columns: int = 1) -> dict[str, Array]:
-        """Orthogonal weights and zero biases. Later layers read `columns` columns, side by side."""
-        weights: dict[str, Array] = {}
-        for tower in self.towers:
-            for depth, (name, (*outer, inputs), _) in enumerate(tower):
-                shape = (*outer, inputs * (columns if depth else 1))
-                weights |= _initial(rng, name, shape, math.sqrt(2))
-        return weights | self.initial_heads(rng)
+    def initial(self, rng: np.random.Generator) -> dict[str, Array]:
+        """Orthogonal weights and zero biases."""
+        drawn: dict[str, Array] = {}
+        for i, tower in enumerate(self.towers):
+            for depth, shape in enumerate(tower):
+                drawn |= _initial(rng, f"{i}.{depth}", shape, math.sqrt(2))
+        return drawn | self.initial_heads(rng)
 
     def initial_heads(self, rng: np.random.Generator) -> dict[str, Array]:
         logits = _initial(rng, "logits", (self.actions, self.units), 0.01)
         return logits | _initial(rng, "value", (1, self.units), 1.0)
 
-    def prepare(self, observations: Array) -> Array:
-        """Arrays stay as they are, and as small, until they are on the device."""
-        plain = isinstance(self.encoding.space, spaces.Box | spaces.MultiBinary)
-        return observations if plain else self.encoding(observations)
-
-    def __call__(self, inputs: Tensor, columns: Sequence[Weights]) -> tuple[Tensor, Tensor]:
-        """The logits and values of the last column. Only ProgNet has more than one."""
-        large = inputs.is_cpu and self.convolutional and inputs[0].numel() > 4096
-        pieces = [self._scaled(x) for x in (inputs.split(PIECE) if large else [inputs])]
-        features = []
-        for *early, last in self.towers:
-            hidden = _joined([self._hidden(piece, early, columns) for piece in pieces], 0)
-            top = _apply(last, columns[-1], hidden)
-            features.append(self._activate(top) if self.activates_last else top)
-        logits_weight, logits_bias, value_weight, value_bias = (columns[-1][x] for x in HEADS)
-        logits = functional.linear(features[0], logits_weight, logits_bias)
-        return logits, functional.linear(features[-1], value_weight, value_bias)[:, 0]
-
-    def _scaled(self, inputs: Tensor) -> Tensor:
-        encoding = self.encoding
-        if encoding.kind == "index":
-            return (inputs[:, None] == torch.arange(encoding.shape[0], device=inputs.device)) * 1.0
-        if encoding.channels_first:  # convolutions are twice as fast with channels last in memory
-            inputs = torch.stack(inputs.unbind(1), -1)
-        scaled = inputs.float().mul_(1 / 255) if encoding.kind == "pixels" else inputs.float()
-        return scaled.permute(0, 3, 1, 2) if self.convolutional else scaled.reshape(len(scaled), -1)
-
-    def _hidden(self, scaled: Tensor, layers: list[Layer], columns: Sequence[Weights]) -> Tensor:
-        """h_l^k = f(W_l^k·h_{l−1}^k + Σ_{j<k} U_l^{kj}·h_{l−1}^j), with U and W as one matrix."""
-        hidden = [self._activate(_apply(layers[0], weights, scaled)) for weights in columns]
-        for layer in layers[1:]:
-            hidden = [
-                self._activate(_apply(layer, weights, _joined(hidden[: k + 1], 1)))
-                for k, weights in enumerate(columns)
-            ]
-        return _joined(hidden, 1)
-
-    def _activate(self, x: Tensor) -> Tensor:
-        return x.relu_() if self.convolutional else x.tanh_()
-
-
-def _joined(parts: list[Tensor], axis: int) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts, axis)
+    def module(self, weights: Mapping[str, Array]) -> "ActorCritic":
+        arrays = iter(weights.values())
+        layers = zip(arrays, arrays, strict=True)
+        activation, towers = nn.ReLU if self.strides else nn.Tanh, []
+        for _ in self.towers:
+            early = (
+                Pieces() if self.strides else Pieces(nn.Flatten(), Dense(*next(layers)), nn.Tanh())
+            )
+            for stride, (weight, bias) in zip(self.strides, layers, strict=False):
+                early.extend([Conv(weight.transpose(0, 3, 1, 2), bias, stride), nn.ReLU()])
+            towers.append(nn.Sequential(early, nn.Flatten(), Wide(*next(layers)), activation()))
+        return ActorCritic(towers, Head(*next(layers)), Head(*next(layers)))
 
 
 def _initial(
@@ -119,34 +72,47 @@ def _initial(
     return {f"{name}.weight": orthogonal(rng, shape, gain), f"{name}.bias": biases}
 
 
-def _apply(layer: Layer, weights: Weights, inputs: Tensor) -> Tensor:
-    weight, bias = weights[f"{layer.name}.weight"], weights[f"{layer.name}.bias"]
-    if weight.ndim == 4:
-        return functional.conv2d(inputs, weight.permute(0, 3, 1, 2), bias, layer.stride)
-    if inputs.ndim == 4:
-        inputs = inputs.permute(0, 2, 3, 1).flatten(1)
-    if weight.numel() >= LARGE and inputs.is_cpu and torch.backends.mkldnn.is_available():
-        return functional.linear(inputs.to_mkldnn(), weight, bias).to_dense()
-    return functional.linear(inputs, weight, bias)
+class ActorCritic(nn.Module):
+    def __init__(self, towers: list[nn.Sequential], logits: Head, value: Head) -> None:
+        super().__init__()
+        self.towers, self.logits, self.value = nn.ModuleList(towers), logits, value
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        features = [tower(inputs) for tower in self.towers]
+        return torch.cat([self.logits(features[0]), self.value(features[-1])], 1)
+
+
+class Pieces(nn.Sequential):
+    """A tower's early layers. They also take pixels as bytes, and scale a piece at a time."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        large = input.is_cpu and input.ndim == 4 and input[0].numel() > 4096
+        pieces = input.split(PIECE) if large else [input]
+        return joined([self.through(_scaled(piece)) for piece in pieces], 0)
+
+    def through(self, piece: Tensor) -> Tensor:
+        return super().forward(piece)
+
+
+def _scaled(inputs: Tensor) -> Tensor:
+    if inputs.dtype != torch.uint8:
+        return inputs
+    if not inputs.is_contiguous():  # convolutions are twice as fast with channels last in memory
+        inputs = torch.stack(inputs.unbind(-1), -1)
+    return inputs.float().mul_(1 / 255)
+
+
+def joined(parts: list[Tensor], axis: int) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, axis)
+
+
+class Wide(Dense):
+    def forward(self, input: Tensor) -> Tensor:
+        if self.weight.numel() >= LARGE and input.is_cpu and torch.backends.mkldnn.is_available():
+            return functional.linear(input.to_mkldnn(), self.weight, self.bias).to_dense()
+        return super().forward(input)
 
 
 def sample(logits: Array, rng: np.random.Generator) -> Array:
     """a ~ softmax(logits), by the Gumbel-max trick."""
     return (logits + rng.gumbel(size=logits.shape)).argmax(-1)
-
-
-class SampledPolicy:
-    """Draws its actions from a network whose weights no longer change."""
-
-    def __init__(self, network: ActorCritic, columns: Sequence[Weights], device: str) -> None:
-        self.network, self.columns, self.device = network, columns, device
-
-    def logits(self, observations: Array) -> Array:
-        inputs = torch.tensor(self.network.prepare(observations), device=self.device)
-        return self.network(inputs, self.columns)[0].cpu().numpy()
-
-    def __call__(self, observations: Array, rng: np.random.Generator) -> Array:
-        return sample(self.logits(observations), rng)
-
-    def action_distribution(self, observations: Array) -> Array:
-        return softmax(self.logits(observations).astype(np.float64))

@@ -1,11 +1,29 @@
-"""Progressive networks (Rusu et al., 2016) on PPO. The lateral connections are in network.py."""
+"""Progressive networks (Rusu et al., 2016) on PPO."""
 
+import copy
 from typing import Any
 
-from crlbench import Spec
+from torch import Tensor
+
+from crlbench import Policy, Spec
 
 from .learner import PPO
-from .network import HEADS, SampledPolicy
+from .network import Pieces, joined
+
+
+class Laterals(Pieces):
+    """h_l^k = f(W_l^k·h_{l−1}^k + Σ_{j<k} U_l^{kj}·h_{l−1}^j), with U and W as one matrix."""
+
+    earlier: list[Pieces]  # the frozen columns' layers, which are no part of this module
+
+    def through(self, piece: Tensor) -> Tensor:
+        hidden, past_first = [piece] * (len(self.earlier) + 1), False
+        for layers in zip(*self.earlier, self, strict=True):
+            if past_first and hasattr(layers[0], "weight"):
+                hidden = [joined(hidden[: k + 1], -1) for k in range(len(hidden))]
+            hidden = [layer(x) for layer, x in zip(layers, hidden, strict=True)]
+            past_first |= hasattr(layers[0], "weight")
+        return joined(hidden, -1)
 
 
 class ProgNet(PPO):
@@ -18,29 +36,36 @@ class ProgNet(PPO):
 
     def __init__(self, spec: Spec, **settings: Any) -> None:
         super().__init__(spec, **settings)
-        self.network.activates_last = not self.network.convolutional  # as in CompoNet's code
-        self.columns = [self.frozen(self.weights.named())]  # by task, as each was when left
-        self.task = 0
+        self.columns: list[Any] = []  # by task
+        self.add_column(self.online.named())
+
+    def add_column(self, weights: dict[str, Any]) -> None:
+        module: Any = self.architecture.module(weights)
+        for i, tower in enumerate(module.towers):
+            tower[0] = Laterals(*tower[0])
+            before = [Pieces(*column.module.towers[i][0]) for column in self.columns]
+            tower[0].earlier = [one.requires_grad_(False) for one in copy.deepcopy(before)]
+            if self.architecture.strides:  # CompoNet's code has no ReLU after this dense layer
+                del tower[-1]
+        self.online = self.network_of(module)
+        self.columns.append(self.online)
 
     def begin_task(self, task: int) -> None:
-        if self.steps:
-            self.columns[self.task] = self.frozen(self.weights.named())
-            if task < len(self.columns):
-                kept = {name: x.cpu().numpy() for name, x in self.columns[task].items()}
-                self.weights = self.trainable(kept)
-                self.weights.restrict(self.weights.mask(*HEADS)[None])
-            else:  # tasks are numbered by their first visits
-                self.weights = self.trainable(self.network.initial(self.weights_rng, task + 1))
-                self.columns.append(self.frozen(self.weights.named()))
-                self.parameter_count += self.weights.count
-            self.task, self.frozen_columns = task, self.columns[:task]
-            self.outputs.forget()
-            self.update.forget()
-        self.restart_schedule(self.spec.steps_per_task)
+        if task == len(self.columns):  # tasks are numbered by their first visits
+            wider = copy.copy(self.architecture)
+            wider.towers = [
+                [first, *((*outer, inputs * (task + 1)) for *outer, inputs in later)]
+                for first, *later in wider.towers
+            ]
+            self.add_column(wider.initial(self.weights_rng))
+            self.parameter_count += self.online.count
+        elif self.steps:
+            self.online = self.columns[task]
+            self.online.restrict(self.online.mask(*self.online.head))
+        self.forget_graphs()
+        self.start_task()
 
-    def policy(self, task: int | None) -> SampledPolicy:
+    def policy(self, task: int | None) -> Policy:
         """A task not yet seen gets the newest column."""
         assert task is not None
-        if min(task, len(self.columns) - 1) == self.task:
-            return super().policy(task)
-        return SampledPolicy(self.network, self.columns[: task + 1], self.spec.device)
+        return self.policy_from(self.columns[min(task, len(self.columns) - 1)].copy())

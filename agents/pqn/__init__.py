@@ -2,6 +2,6 @@
 
 from .nec import NEC
 from .pqn import EWC, PQN
-from .ptq import PTQ, MinHashOnly, PTQNetwork
+from .ptq import MinHashOnly, PTQMinHash, PTQNetwork
 
-__all__ = ["EWC", "NEC", "PQN", "PTQ", "MinHashOnly", "PTQNetwork"]
+__all__ = ["EWC", "NEC", "PQN", "MinHashOnly", "PTQMinHash", "PTQNetwork"]

@@ -14,8 +14,8 @@ from torch.nn import functional
 from crlbench import Array
 
 from ..networks.flat import FlatWeights
-from ..networks.optimiser import BETA_2
-from ..spaces import holds_pixels
+from ..networks.network import BETA_2
+from ..shared.spaces import holds_pixels
 
 NORM_EPSILON = 1e-6
 # For each layer: its name, what its weight multiplies, and its output.
@@ -99,7 +99,7 @@ class QNetwork:
         return np.array(learning_rate * factor, np.float32)
 
     def descend(self, rate: Tensor) -> None:
-        self.weights.descend(rate, self.design.max_norm)
+        self.weights.step(rate, self.design.max_norm)
 
 
 def lecun_normal(rng: np.random.Generator, outputs: int, inputs: int) -> Array:

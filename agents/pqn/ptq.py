@@ -139,9 +139,10 @@ class WithMemory(TransientTD):
         super().correct(keys, actions, errors / repeats(keys[:, 0], actions))
 
 
-class PTQ(Consolidating, WithMemory):
+class PTQMinHash(Consolidating, WithMemory):
     """A permanent network, and the MinHash memory."""
 
+    published_as = "PTQ"  # the class name that its entries' ids hold
     rates = "step_size or learning_rate"
     presets: Presets = {"images*/quick": {"learning_rate": 3e-3}}
 

@@ -1,6 +1,5 @@
 """What the family shares: ε-greedy rollouts in parallel environments, and one pass over each."""
 
-from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +9,8 @@ from crlbench import Array, Policy, Spec, Step, UsageError
 
 from ..networks.graphs import Graphed
 from ..settings import Count, CountOrZero, Fraction, Positive, Presets
-from ..spaces import count_actions
+from ..shared.policies import ValuePolicy
+from ..shared.spaces import count_actions
 from .network import Design, QNetwork
 
 PUBLISHED_CRAFTAX = "craftax/[po]*"  # its budgets paper and online
@@ -80,7 +80,7 @@ class RolloutAgent:
         return np.where(step.terminated, 0, self.discount)
 
     def policy(self, task: int | None) -> Policy:
-        return Greedy(self.action_values)
+        return ValuePolicy(self.action_values, lambda values, rng: epsilon_greedy(values, 0, rng))
 
 
 class WithNetwork(RolloutAgent):
@@ -141,14 +141,6 @@ class WithNetwork(RolloutAgent):
     def _descend(self, rate: Tensor, *minibatch: Tensor) -> None:
         self.add_gradient(*minibatch)
         self.network.descend(rate)
-
-
-class Greedy:
-    def __init__(self, action_values: Callable[[Array], Array]) -> None:
-        self.action_values = action_values
-
-    def __call__(self, observations: Array, rng: np.random.Generator) -> Array:
-        return epsilon_greedy(self.action_values(observations), 0, rng)
 
 
 def epsilon_greedy(values: Array, epsilon: float, rng: np.random.Generator) -> Array:

@@ -1,6 +1,5 @@
 """Tabular and linear control: Q-learning, its reset form, and PT-Q-learning."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,17 +7,13 @@ import numpy as np
 from crlbench import Array, Policy, Spec
 
 from ..settings import Fraction, Presets
-from ..spaces import count_actions
-from .learner import Values
+from ..shared.policies import ValuePolicy
+from ..shared.spaces import count_actions
 from .methods import Continuing, PermanentTransient, Resetting
 
 
-@dataclass(frozen=True)
-class Greedy:
-    action_values: Values
-
-    def __call__(self, observations: Array, rng: np.random.Generator) -> Array:
-        return np.array([best(row, rng) for row in self.action_values(observations).tolist()])
+def best_of_each(values: Array, rng: np.random.Generator) -> Array:
+    return np.array([best(row, rng) for row in values.tolist()])
 
 
 def best(values: list[float], rng: np.random.Generator) -> int:
@@ -44,7 +39,7 @@ class QLearning(Continuing):
         return np.array([best(self.learner.values(observations)[0].tolist(), self.rng)])
 
     def policy(self, task: int | None) -> Policy:
-        return Greedy(self.learner.frozen())
+        return ValuePolicy(self.learner.frozen(), best_of_each)
 
 
 class QLearningReset(Resetting, QLearning):

@@ -12,9 +12,9 @@ import numpy as np
 
 from crlbench import Array, Spec, Step, UsageError
 
-from ..replay import Replay
 from ..settings import Count, Fraction, NonNegative, Positive
-from ..spaces import require_one_environment
+from ..shared.replay import Replay
+from ..shared.spaces import require_one_environment
 from .approximators import approximator
 from .learner import Learner, Values
 from .online import OnlineLearner
@@ -128,6 +128,6 @@ class PermanentTransient(Continuing):
             rate = self.learner.learning_rate / 30
         if rate and len(self.visits):
             observations, actions = self.visits.in_order()
-            self.learner.fit_permanent(observations[0], actions[0], rate)
+            self.learner.fit_permanent(observations, actions, rate)
         self.learner.decay(self.decay)
         self.visits.clear()

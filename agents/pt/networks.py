@@ -18,7 +18,7 @@ from crlbench import Array, Spec, Step, UsageError
 
 from ..losses import taken
 from ..networks import Encoding
-from ..replay import Replay
+from ..shared.replay import Replay
 from .learner import Guard, Values
 
 
@@ -126,7 +126,7 @@ class NetworkLearner:
         self.steps += 1
         design = self.design
         if self.steps % design.update_every == 0 and len(self.replay) >= design.batch_size:
-            self._update(*(one[0] for one in self.replay.sample(design.batch_size, [self.rng])))
+            self._update(*self.replay.sample(design.batch_size, self.rng))
         if design.target_every and self.steps % design.target_every == 0:
             self._sync()
 

@@ -13,7 +13,7 @@ import numpy as np
 from crlbench import Array, Spec, Step
 
 from ..settings import CountOrZero, Fraction, Positive, Presets
-from ..spaces import require_one_environment
+from ..shared.spaces import require_one_environment
 from .values import ValueFunction, value_function
 
 USUAL_PREFERENCE = 0.5  # on a suite that gives none

@@ -1,8 +1,14 @@
-"""SAC, and the continual methods built on it."""
+"""SAC, the agent that changes SAC itself, and the methods as classes on SAC."""
 
-from .baselines import Average, Finetune, Reset
-from .fame import FameKL, FameWD
+from .. import methods
+from ..methods.composition import on_learner
+from .average import Average
 from .learner import SAC
-from .packnet import PackNet
 
-__all__ = ["SAC", "Average", "FameKL", "FameWD", "Finetune", "PackNet", "Reset"]
+Reset = on_learner(SAC, methods.Reset)
+Finetune = on_learner(SAC, methods.Finetune)
+PackNet = on_learner(SAC, methods.PackNet)
+FameKL = on_learner(SAC, methods.FameKL)
+FameWD = on_learner(SAC, methods.FameWD)
+
+__all__ = ["SAC", "Average"]

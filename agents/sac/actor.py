@@ -1,7 +1,6 @@
 """The actor's distribution, a Gaussian under a tanh, and the policy that is evaluated."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,8 +10,7 @@ from torch.nn import functional
 
 from crlbench import Array, Spec, UsageError
 
-from ..networks.perceptron import Perceptron
-from ..spaces import holds_pixels
+from ..networks import Encoding, Network
 
 LOWEST, HIGHEST = -5.0, 2.0  # log σ
 HALF_RANGE = (HIGHEST - LOWEST) / 2
@@ -22,7 +20,7 @@ class Gaussian:
     """From an actor's outputs (μ, z): log σ = −5 + 3.5·(tanh z + 1)."""
 
     def __init__(self, outputs: Tensor) -> None:
-        self.mean, z = outputs[0].chunk(2, -1)
+        self.mean, z = outputs.chunk(2, -1)
         self.tanh_z = z.tanh()
         self.log_deviation = self.tanh_z * HALF_RANGE + (LOWEST + HALF_RANGE)
         self.deviation = self.log_deviation.exp()
@@ -38,34 +36,31 @@ class Gaussian:
     def gradient(self, d_mean: Tensor, d_log_deviation: Tensor) -> Tensor:
         """At the actor's outputs, for the mean over samples of a loss with these derivatives."""
         d_z = d_log_deviation * (1 - self.tanh_z.square()) * HALF_RANGE
-        return torch.cat([d_mean, d_z], -1)[None] / len(d_mean)
+        return torch.cat([d_mean, d_z], -1) / len(d_mean)
+
+    def towards(self, teacher: "Gaussian") -> Tensor:
+        """The gradient of mean KL(teacher ‖ self)."""
+        shift, variance = self.mean - teacher.mean, self.deviation.square()
+        spread = teacher.deviation.square() + shift.square()
+        return self.gradient(shift / variance, 1 - spread / variance)
 
 
 class Interface:
     """Between a suite's spaces and the networks' flat states and actions in [−1, 1]."""
 
     def __init__(self, spec: Spec) -> None:
-        seen: Any = spec.observation_space
         acted = spec.action_space
         if not (isinstance(acted, spaces.Box) and acted.is_bounded() and acted.dtype.kind == "f"):
             raise UsageError(f"The SAC family needs bounded continuous actions, not {acted}.")
-        self.seen, self.acted, self.device = seen, acted, spec.device
-        self.state_size, self.action_size = spaces.flatdim(seen), spaces.flatdim(acted)
-        self.pixels = holds_pixels(seen)
+        self.acted, self.device = acted, spec.device
+        self.encode = Encoding(spec.observation_space, flat=True)
+        self.state_size, self.action_size = self.encode.shape[0], spaces.flatdim(acted)
         low, high = acted.low.astype(float).ravel(), acted.high.astype(float).ravel()
         self.centre, self.radius = (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
 
-    def states(self, observations: Array) -> Array:
-        """As they are stored: pixels stay bytes."""
-        flat = [spaces.flatten(self.seen, one) for one in observations]
-        return np.array(flat, np.uint8 if self.pixels else np.float32)
-
-    def inputs(self, states: Tensor) -> Tensor:
-        return states / 255 if self.pixels else states
-
-    def gaussian(self, actor: Perceptron, states: Array) -> tuple[Array, Array]:
+    def gaussian(self, actor: Network, states: Array) -> tuple[Array, Array]:
         """μ and σ, before the tanh."""
-        pi = Gaussian(actor(self.inputs(torch.as_tensor(states, device=self.device))))
+        pi = Gaussian(actor(self.encode.inputs(torch.as_tensor(states, device=self.device))))
         mean, deviation = pi.mean.cpu().numpy(), pi.deviation.cpu().numpy()
         if not np.isfinite(mean).all():
             raise FloatingPointError("The actor diverged; lower learning_rate or reward_scale.")
@@ -82,11 +77,11 @@ class Interface:
 class MeanPolicy:
     """Takes tanh(μ)."""
 
-    def __init__(self, interface: Interface, actor: Perceptron) -> None:
+    def __init__(self, interface: Interface, actor: Network) -> None:
         self.interface, self.actor = interface, actor
 
     def __call__(self, observations: Array, rng: np.random.Generator) -> Array:
         return self.interface.to_suite(np.tanh(self.action_distribution(observations)[0]))
 
     def action_distribution(self, observations: Array) -> tuple[Array, Array]:
-        return self.interface.gaussian(self.actor, self.interface.states(observations))
+        return self.interface.gaussian(self.actor, self.interface.encode(observations))

@@ -5,17 +5,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.distributions import Distribution, Independent, Normal
 
 from crlbench import Array, Policy, Spec, Step
 
+from ..networks import Network
 from ..networks.flat import FlatWeights
-from ..networks.graphs import Graphed
-from ..networks.perceptron import Perceptron, initial_weights
-from ..replay import Replay
-from ..settings import Count, CountOrZero, Fraction, Positive, Presets
-from ..spaces import require_one_environment
+from ..networks.pytorch import TorchNetwork
+from ..settings import Count, CountOrZero, Fraction, Positive, on_metaworld
+from ..shared.learner import Learner
+from ..shared.replay import Replay, Transitions
+from ..shared.spaces import require_one_environment
+from ..shared.torch_view import RECENT_STEPS
 from .actor import Gaussian, Interface, MeanPolicy
+from .perceptron import Perceptron, initial_weights
 
 _QUICK = {
     "units": 64,
@@ -35,16 +39,10 @@ _PAPER = {
 }
 
 
-def on_metaworld(**budgets: dict[str, Any]) -> Presets:
-    """The same presets for FAME's sequences and for Continual World's."""
-    suites = "metaworld", "cw10", "cw20"
-    return {f"{suite}/{budget}": preset for suite in suites for budget, preset in budgets.items()}
-
-
 class SoftValue(NamedTuple):
     """V(s) = min(Q̄1, Q̄2)(s, a) − α·log π(a|s), for one draw of a ~ π."""
 
-    actor: Perceptron
+    actor: Network
     target: Perceptron
     temperature: FlatWeights
 
@@ -54,11 +52,11 @@ class SoftValue(NamedTuple):
         return values.amin(0) - self.temperature["log_alpha"].exp() * log_pi
 
 
-class SAC:
+class SAC(Learner):
     """Learns on, whatever happens. A method says what changes at a boundary."""
 
+    name = "sac"
     version = 1
-    needs = "nothing"
     presets = on_metaworld(smoke=_SMOKE, quick=_QUICK, paper=_PAPER)
 
     def __init__(
@@ -77,100 +75,102 @@ class SAC:
         layers: Count = 2,
     ) -> None:
         require_one_environment(spec, "The SAC family")
-        self.spec, self.learning_rate, self.batch_size = spec, learning_rate, batch_size
+        self.interface = interface = Interface(spec)
+        super().__init__(spec, interface.encode, 2 * interface.action_size)
+        self.learning_rate, self.batch_size = learning_rate, batch_size
         self.warm_up_steps, self.update_every, self.tau = warm_up_steps, update_every, tau
         self.initial_alpha, self.reward_scale = initial_alpha, reward_scale
-        self.hidden = [units] * layers
 
-        self.rng, self.interface = np.random.default_rng(spec.seed), Interface(spec)
-        self.actor = Perceptron(self.new_actor(), spec.device)
-        self.critics = Perceptron(self.new_critics(), spec.device)  # both, stacked
-        self.target = Perceptron(self.critics.named(), spec.device)
+        self.actor_sizes = [interface.state_size, *[units] * layers, self.output_size]
+        self.critic_sizes = [interface.state_size + interface.action_size, *[units] * layers, 1]
+        self.online = Perceptron(initial_weights(self.rng, self.actor_sizes), spec.device)
+        self.critics = Perceptron(initial_weights(self.rng, self.critic_sizes, 2), spec.device)
+        self.target = self.critics.copy()
         self.temperature = FlatWeights({"log_alpha": np.log([initial_alpha])}, spec.device)
-        self.value = SoftValue(self.actor, self.target, self.temperature)
-        self.graphed = Graphed(self.update, spec.device)
+        self.update = self.graphed(self.learn)
         self.replay = Replay(replay_size)
-        self.task_steps = self.updates = 0
-        self.parameter_count = self.actor.count + self.critics.count
+        self.task_steps = 0
+        self.parameter_count = self.online.count + self.critics.count
 
-    # Acting
+    @property
+    def value(self) -> SoftValue:
+        return SoftValue(self.online, self.target, self.temperature)
+
+    # Acting. `online` is the actor.
 
     def act(self, observations: Array) -> Array:
         if self.task_steps < self.warm_up_steps:
             uniform = self.rng.uniform(-1, 1, (1, self.interface.action_size))
             return self.interface.to_suite(uniform)
-        return self.sample(self.actor, observations)
+        return self.play(self.online, observations)
 
-    def sample(self, actor: Perceptron, observations: Array) -> Array:
-        mean, deviation = self.interface.gaussian(actor, self.interface.states(observations))
+    def play(self, network: Network, observations: Array) -> Array:
+        mean, deviation = self.interface.gaussian(network, self.encode(observations))
         return self.interface.to_suite(np.tanh(self.rng.normal(mean, deviation)))
-
-    def policy(self, task: int | None) -> Policy:
-        return self.policy_of(self.actor.weights())
-
-    def policy_of(self, weights: Array) -> Policy:
-        return MeanPolicy(self.interface, Perceptron(self.actor.named(weights), self.spec.device))
 
     # Learning
 
     def observe(self, step: Step) -> None:
-        self.replay.add(
-            self.interface.states(step.observations),
-            self.interface.from_suite(step.actions),
-            (self.reward_scale * step.rewards[:, None]).astype(np.float32),
-            self.interface.states(step.next_observations),
-            # No bootstrap after a termination, but one after a truncation.
-            (self.spec.discount * ~step.terminated[:, None]).astype(np.float32),
-        )
+        self.latest = self.encode(step.observations), self.interface.from_suite(step.actions)
+        rewards = (self.reward_scale * step.rewards).astype(np.float32)
+        self.replay.add(*self.latest, rewards, self.encode(step.next_observations), step.terminated)
+        self.steps += 1
         self.task_steps += 1
+        if not self.paused:
+            self.update_if_due()
+
+    def update_if_due(self) -> None:
         if self.task_steps >= self.warm_up_steps and self.task_steps % self.update_every == 0:
-            batch = [column[0] for column in self.replay.sample(self.batch_size, [self.rng])]
+            batch = Transitions(*self.replay.sample(self.batch_size, self.rng))
             shape = (self.draws(), self.batch_size, self.interface.action_size)
-            self.graphed(*batch, self.rng.standard_normal(shape, np.float32))
+            noise = self.rng.standard_normal(shape, np.float32)
+            self.drop_teachers(self.steps - 1)
+            self.update_with_hooks(self.update, batch._asdict(), noise, *batch)
             self.updates += 1
 
     def draws(self) -> int:
         """Of ε, for each sample of an update: the first for the actor, the rest for V(s′)."""
         return 2
 
-    @torch.inference_mode()
-    def update(
-        self,
-        states: Tensor,
-        actions: Tensor,
-        rewards: Tensor,
-        next_states: Tensor,
-        discounts: Tensor,
-        noise: Tensor,
-    ) -> None:
-        states, next_states = self.interface.inputs(states), self.interface.inputs(next_states)
-        targets = torch.addcmul(rewards, discounts, self.next_values(next_states, noise[1:]))
-        self.update_critics(states, actions, targets)
-        self.update_temperature(self.update_actor(states, noise[0]))
-        self.target.flat.lerp_(self.critics.flat, self.tau)
+    def learn(self, noise: Tensor, *columns: Tensor) -> None:
+        """y = r + γ·V(s′), where V is 0 after a termination, but not after a truncation."""
+        batch = Transitions(*columns)
+        with self.by_hand():
+            states, next_states = map(self.encode.inputs, (batch.states, batch.next_states))
+            discounts = ~batch.terminated[:, None] * self.spec.discount
+            values = self.next_values(next_states, noise[1:])
+            targets = torch.addcmul(batch.rewards[:, None], discounts, values)
+            self.update_critics(states, batch.actions, targets)
+            self.update_temperature(self.update_actor(states, noise[0]))
+            self.target.flat.lerp_(self.critics.flat, self.tau)
+
+    def by_hand(self) -> torch.inference_mode:
+        """The gradients are written out, so only an actor that a method built needs autograd."""
+        return torch.inference_mode(not self.builders)
 
     def next_values(self, next_states: Tensor, noise: Tensor) -> Tensor:
         return self.value(next_states, noise[0])
 
     def update_critics(self, states: Tensor, actions: Tensor, targets: Tensor) -> None:
-        """L = ½·[MSE(Q1, y) + MSE(Q2, y)], where y = r + γ·V(s′)."""
-        trace = self.critics.forward(torch.cat([states, actions], -1))
-        self.critics.learn(trace, (trace[-1] - targets) / len(states), self.learning_rate)
+        """L = ½·[MSE(Q1, y) + MSE(Q2, y)]."""
+        values = self.critics.forward(torch.cat([states, actions], -1))
+        self.critics.descend((values - targets) / len(states), self.learning_rate)
 
     def update_actor(self, states: Tensor, noise: Tensor) -> Tensor:
         """L = mean α·log π(a|s) − min(Q1, Q2)(s, a), where a = tanh u and u = μ + σ·ε."""
-        trace = self.actor.forward(states)
-        pi = Gaussian(trace[-1])
+        pi = Gaussian(self.online.forward(states))
         actions, log_pi = pi.sample(noise)
-        judged = self.critics.forward(torch.cat([states, actions], -1))
-        first = (judged[-1][0] <= judged[-1][1]).float()
+        q1, q2 = self.critics.forward(torch.cat([states, actions], -1))
+        first = (q1 <= q2).float()
         columns = slice(self.interface.state_size, None)
-        dq_da = self.critics.input_gradient(judged, torch.stack([first, 1 - first]), columns)
+        dq_da = self.critics.input_gradient(torch.stack([first, 1 - first]), columns)
         # log π depends on u only through −log(1 − a²), whose derivative is 2a, and has −log σ.
         alpha = self.temperature["log_alpha"].exp()
         d_u = 2 * alpha * actions - dq_da * (1 - actions.square())
         gradient = pi.gradient(d_mean=d_u, d_log_deviation=d_u * pi.deviation * noise - alpha)
-        self.actor.learn(trace, gradient, self.learning_rate)
+        for teacher, (weight, _) in self.teachers.items():
+            gradient += weight * pi.towards(Gaussian(teacher(states)))
+        self.online.descend(gradient, self.learning_rate)
         return log_pi
 
     def update_temperature(self, log_pi: Tensor) -> None:
@@ -178,27 +178,58 @@ class SAC:
         alpha = self.temperature["log_alpha"].exp()
         excess = self.interface.action_size - log_pi.mean()
         torch.mul(alpha, excess, out=self.temperature.gradients["log_alpha"])
-        self.temperature.descend(self.learning_rate)
+        self.temperature.step(self.learning_rate)
 
     # The moves from which methods make their boundaries
 
-    def new_actor(self) -> dict[str, Array]:
-        states, actions = self.interface.state_size, self.interface.action_size
-        return initial_weights(self.rng, [states, *self.hidden, 2 * actions])
-
-    def new_critics(self) -> dict[str, Array]:
-        inputs = self.interface.state_size + self.interface.action_size
-        return initial_weights(self.rng, [inputs, *self.hidden, 1], copies=2)
-
-    def warm_up_again(self) -> None:
-        self.replay.clear()
-        self.task_steps = 0
-
-    def restart(self, actor: Array) -> None:
-        """Go on from this actor, with new critics, α and optimisers."""
-        self.actor.load(actor)
-        self.critics.load(self.critics.flatten(self.new_critics()))
+    def restart(self, weights: Array | None = None) -> None:
+        """The critics and α start anew too."""
+        super().restart(weights)
+        self.critics.load(self.draw_weights(self.critics, self.rng))
         self.target.load(self.critics.weights())
         self.temperature["log_alpha"].fill_(math.log(self.initial_alpha))
-        for part in (self.actor, self.critics, self.temperature):
-            part.restart_optimiser()
+        self.critics.restart_optimiser()
+        self.temperature.restart_optimiser()
+
+    def forget(self) -> None:
+        self.replay.clear()
+
+    def explore(self) -> None:
+        """Warm up again."""
+        self.task_steps = 0
+
+    def resume(self, explore: bool = True) -> None:
+        """The pause has counted towards the warm-up, and may have ended it."""
+        super().resume()
+        self.update_if_due()
+
+    # The rest of the interface for methods. π is the Gaussian, before its tanh.
+
+    def policy_of(self, weights: Array, imitated: bool = False) -> Policy:
+        return MeanPolicy(self.interface, self.online.copy(weights))
+
+    def imitate(self, network: Network, states: Any, actions: Any, rate: Any) -> None:
+        """−log π(a|s) = Σ_j (u_j − μ_j)² / 2σ_j² + log σ_j + constant, where u = atanh(a)."""
+        with self.by_hand():
+            u = actions.double().clamp(-1 + 1e-6, 1 - 1e-6).atanh().float()
+            pi = Gaussian(network.forward(self.encode.inputs(states)))
+            scaled = (pi.mean - u) / pi.deviation
+            network.descend(pi.gradient(scaled / pi.deviation, 1 - scaled.square()), rate)
+
+    def trained(self) -> list[Network]:
+        return [self.online, self.critics]
+
+    def initial(self, network: Network, rng: np.random.Generator) -> dict[str, Array]:
+        if network is self.critics:
+            return initial_weights(rng, self.critic_sizes, copies=2)
+        return initial_weights(rng, self.actor_sizes)
+
+    def draw_recent(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
+        return Transitions(*self.replay.sample(count, rng, RECENT_STEPS))._asdict()
+
+    def distribution_of(self, outputs: Tensor) -> Distribution:
+        pi = Gaussian(outputs)
+        return Independent(Normal(pi.mean, pi.deviation, validate_args=False), 1, False)
+
+    def network_of(self, module: nn.Module) -> Network:
+        return TorchNetwork(module, nn.Identity(), self.spec.device)

@@ -18,10 +18,10 @@ def _say(text: str) -> None:
     print(text, file=sys.stderr)
 
 
-def _typed(assignments: Assignments) -> dict[str, Any]:
-    from ..core.settings import Typed
+def _unparsed(assignments: Assignments) -> dict[str, Any]:
+    from ..core.settings import Unparsed
 
-    return {key: Typed(value) for key, value in assignments}
+    return {key: Unparsed(value) for key, value in assignments}
 
 
 def evaluate(suite: str, settings: Assignments, **options: Any) -> None:
@@ -30,7 +30,7 @@ def evaluate(suite: str, settings: Assignments, **options: Any) -> None:
 
     loaded = load_suite(suite)
     try:
-        results = evaluate(suite=loaded, settings=_typed(settings), **options)
+        results = evaluate(suite=loaded, settings=_unparsed(settings), **options)
     except RunError as error:
         if error.results is not None and len(error.results.runs):
             _show_runs(error.results, loaded, options["budget"], options["out"])
@@ -77,12 +77,12 @@ def listing(agent: str | None, suite: str, budget: str) -> None:
     print(catalogue_text() if agent is None else settings_text(agent, suite, budget))
 
 
-def new_agent(name: str) -> None:
+def new_agent(name: str, whole: bool) -> None:
     import shlex
 
     from ..commands.new_agent import new_agent
 
-    path, class_name = new_agent(name)
+    path, class_name = new_agent(name, whole)
     agent = shlex.quote(f"{path}:{class_name}")
     print(f"Wrote {path}. Next:")
     print(f"  crlbench check --agent {agent}")
@@ -92,7 +92,7 @@ def new_agent(name: str) -> None:
 def check(settings: Assignments, **options: Any) -> int:
     from ..commands.check import check
 
-    report = check(settings=_typed(settings), **options)
+    report = check(settings=_unparsed(settings), **options)
     print(report)
     return 1 if report.findings else 0
 
@@ -119,9 +119,9 @@ def tune(settings: Assignments, grid: Assignments, search: Assignments, **option
     from ..commands.tune import read_range, read_values, tune
 
     outcome = tune(
-        settings=_typed(settings),
-        grid={key: read_values(text) for key, text in _typed(grid).items()},
-        search={key: read_range(key, text) for key, text in _typed(search).items()},
+        settings=_unparsed(settings),
+        grid={key: read_values(text) for key, text in _unparsed(grid).items()},
+        search={key: read_range(key, text) for key, text in _unparsed(search).items()},
         **options,
     )
     print(outcome)

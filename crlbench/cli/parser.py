@@ -73,7 +73,7 @@ def path(text: str) -> Path:
     return Path(text).expanduser()
 
 
-AGENT = "a name, file.py:Class or package.module:Class"
+AGENT = "a name, file.py:Class or package.module:Class; a+b composes methods"
 SUITE = "a suite's name, or a TOML file"
 ENTRY = "as the leaderboard names it"
 REPEATED: dict[str, Any] = {"action": "append", "default": []}
@@ -164,7 +164,8 @@ def build_parser() -> Parser:
     add("--suite", **USUAL_SUITE)
     add("--budget", **SHARED["--budget"])
 
-    add = command("new-agent", "write a small working agent to start from")
+    add = command("new-agent", "write a short method to start from")
+    add("--whole", action="store_true", help="a whole agent, with a learner of its own")
     add("name", help="such as MyAgent, which is written to my_agent.py")
 
     add = command("check", "find what would spoil an agent's runs", "--agent", "--set", "--device")

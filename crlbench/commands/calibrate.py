@@ -11,11 +11,13 @@ from polars import col
 
 from ..core.errors import UsageError
 from ..core.files import require_writable
+from ..core.inputs import Inputs
 from ..core.run import Run
 from ..core.suite import Suite, load_suite
 from ..jobs.dispatch import complete
 from ..jobs.placement import Placement
 from ..jobs.planning import make_entry
+from ..jobs.reuse import settled
 from ..results.tables import Results
 from ..scoring.constants import (
     SUCCESS,
@@ -59,6 +61,7 @@ def calibrate(
     seeds = [FIRST_SEED + i for i in range(math.ceil(visits / min(counts.values())))]
     agents = ["reset", "random"] if suite.kind == "retention" else ["random"]
     entries = [make_entry(one, suite, budget, device=device, where=where) for one in agents]
+    entries = [settled(entry, Path(out) / FOLDER) for entry in entries]
     grid = [(sequence, seed) for seed in seeds for sequence in range(len(sequences))]
     runs = [Run(entry, *pair) for entry in entries for pair in grid]
     results = complete(runs, Path(out) / FOLDER, where, quiet)
@@ -67,6 +70,12 @@ def calibrate(
         suite_version=suite.version,
         suite_hash=suite.fingerprint(budget),
         seeds=seeds,
+        inputs={
+            k: x
+            for text in results.runs["inputs"]
+            for k, x in Inputs.from_text(text).environment.items()
+            if not k.startswith("value ")
+        },
         tasks={task: measure(task, random, reset, suite.score == "success") for task in counts},
     )
     save_constants(suite, budget, constants)

@@ -21,13 +21,15 @@ from typing import Any
 
 import numpy as np
 
+from ..core.libraries import is_library
 from ..core.protocol import Array, Step
 from ..core.randomness import isolated
 from ..core.run import Entry, Run
+from ..core.settings import decides_needs
 from ..core.suite import Evaluation, Suite, load_suite
 from ..jobs.execution import one_thread
 from ..jobs.pickling import OnlyBetweenTasksError, Pickler, Unpickler
-from ..jobs.planning import decides_needs, make_entry
+from ..jobs.planning import make_entry
 from ..training import batches
 from ..training.boundary import BadEnvironmentError, named
 from ..training.distances import Outputs
@@ -47,6 +49,7 @@ METHODS = {
     "end_task": [],
     "diagnostics": [],
 }
+METHOD_HOOKS = {"build": ["network"], "loss": ["batch"], "after_update": []}
 
 
 @dataclass(frozen=True)
@@ -112,8 +115,12 @@ def check(
     return report
 
 
-def _signatures(entry: Entry, cls: type) -> Iterator[Finding]:
-    for name, arguments in METHODS.items():
+def _signatures(
+    entry: Entry, cls: type, hooks: Mapping[str, list[str]] = METHODS
+) -> Iterator[Finding]:
+    for method_class in getattr(cls, "method_classes", ()):
+        yield from _signatures(entry, method_class, METHODS | METHOD_HOOKS)
+    for name, arguments in hooks.items():
         method = inspect.getattr_static(cls, name, None)
         wanted = f"def {name}({', '.join(['self', *arguments])})"
         if isinstance(method, property) or not (method is None or callable(getattr(cls, name))):
@@ -124,13 +131,17 @@ def _signatures(entry: Entry, cls: type) -> Iterator[Finding]:
             except TypeError:
                 names = ", ".join(inspect.signature(method).parameters)
                 yield Finding(f"{name}({names}) has the wrong signature.", f"Write {wanted}.")
-    hooks = [name for name in ("begin_task", "end_task") if hasattr(cls, name)]
-    if decider := decides_needs(cls):  # its own hooks, and a reference agent's, wait for a setting
-        base = next(c for c in cls.__mro__ if c is decider or c.__module__.startswith("crlbench."))
-        hooks = [name for name in hooks if getattr(cls, name) is not getattr(base, name, None)]
-    if hooks and entry.needs == "nothing":
+    # The hooks of our own classes, and of one that has `needs_for`, may wait for a setting.
+    decider = decides_needs(cls)
+    base = next(
+        (c for c in cls.__mro__ if c is decider or c.__module__.startswith("crlbench.")), object
+    )
+    own = [
+        x for x in ("begin_task", "end_task") if getattr(cls, x, None) is not getattr(base, x, None)
+    ]
+    if own and entry.needs == "nothing":
         yield Finding(
-            f'{" and ".join(hooks)} would never be called, because needs is "nothing".',
+            f'{" and ".join(own)} would never be called, because needs is "nothing".',
             'Set needs = "boundaries" or "task-id" in the class, or remove it.',
         )
 
@@ -144,7 +155,6 @@ def _crash(error: BaseException) -> Finding:
             "inside spec.action_space. Discrete actions are integers.",
         )
     traceback.print_exception(error)
-    ours = str(Path(__file__).parents[1]), *(folder for folder in sys.path if "-packages" in folder)
     frames = traceback.extract_tb(error.__traceback__)
     if any(frame.filename == batches.__file__ for frame in frames):
         return Finding(
@@ -152,7 +162,7 @@ def _crash(error: BaseException) -> Finding:
             f"{Path(frames[-1].filename).name}, line {frames[-1].lineno}: {error}",
             "See the traceback above. The actions that it was given were in its action_space.",
         )
-    if hers := [frame for frame in frames if not frame.filename.startswith(ours)]:
+    if hers := [frame for frame in frames if not is_library(frame.filename)]:
         where = f"{Path(hers[-1].filename).name}, line {hers[-1].lineno}, in {hers[-1].name}"
         return Finding(
             f"It raised {type(error).__name__} at {where}: {error}",

@@ -12,6 +12,7 @@ from ..jobs import tuning_log
 from ..jobs.dispatch import complete
 from ..jobs.placement import Placement
 from ..jobs.planning import make_entry, make_grid
+from ..jobs.reuse import settled
 
 if TYPE_CHECKING:
     from ..results.tables import Results
@@ -59,5 +60,6 @@ def evaluate(
             official=suite.fingerprint(budget) == official,
             tuning=tuning_log.spent(entry, out),
         )
+        entry = settled(entry, out)
         runs += [Run(entry, *pair) for pair in grid]
     return complete(runs, out, where, quiet)

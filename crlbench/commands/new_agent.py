@@ -1,4 +1,4 @@
-"""`new-agent`: write a small working agent into the user's folder."""
+"""`new-agent`: write a short method, or a whole agent, into the user's folder."""
 
 import keyword
 import re
@@ -10,7 +10,7 @@ from ..core.errors import UsageError
 from ..core.files import write_text
 
 
-def new_agent(name: str) -> tuple[Path, str]:
+def new_agent(name: str, whole: bool = False) -> tuple[Path, str]:
     """The file written, and the class in it. MyAgent, my-agent and my_agent.py are all one name."""
     folder, stem = Path(name).parent, Path(name).name.removesuffix(".py")
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_ -]{0,59}", stem):
@@ -28,7 +28,8 @@ def new_agent(name: str) -> tuple[Path, str]:
     path = folder / f"{module}.py"
     if path.exists():
         raise UsageError(f"{path} already exists. Choose another name.")
-    template = (resources.files(__package__) / "agent.py.template").read_text("utf-8")
+    kind = "whole_agent" if whole else "method"
+    template = (resources.files(__package__) / f"{kind}.py.template").read_text("utf-8")
     text = template.replace("MyAgent", class_name).replace("my_agent.py", path.name)
     write_text(path, text)
     return path, class_name

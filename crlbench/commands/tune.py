@@ -14,12 +14,13 @@ import polars as pl
 
 from ..core.errors import RunError, UsageError
 from ..core.run import Entry, Run
-from ..core.settings import Typed, as_text
+from ..core.settings import Unparsed, as_text
 from ..core.suite import Suite, load_suite
 from ..jobs import tuning_log
 from ..jobs.dispatch import complete
 from ..jobs.placement import Placement
 from ..jobs.planning import MAX_RUNS, make_entry, make_grid
+from ..jobs.reuse import settled
 from ..results.cards import command_for
 from ..results.tables import Results
 from ..scoring import metrics
@@ -84,9 +85,9 @@ class Tuning:
         return f"{table}\n\nTo run the best on the official grid:\n{shlex.join(command + out)}"
 
 
-def read_values(text: str) -> list[Typed]:
+def read_values(text: str) -> list[Unparsed]:
     """Split at the commas that are outside brackets, so that a value can be a list."""
-    return [Typed(part.strip()) for part in re.split(r",(?![^\[]*\])", text)]
+    return [Unparsed(part.strip()) for part in re.split(r",(?![^\[]*\])", text)]
 
 
 def read_range(key: str, text: str) -> Range:
@@ -135,6 +136,7 @@ def tune(
         return dataclasses.replace(entry, official=False)
 
     def attempt(entries: Sequence[Entry]) -> list[Trial]:
+        entries = [settled(entry, out / tuning_log.FOLDER) for entry in entries]
         runs = [Run(entry, *pair) for entry in entries for pair in pairs]
         try:
             results = complete(runs, out / tuning_log.FOLDER, where, quiet)

@@ -3,6 +3,7 @@
 Only `repeat_run` runs an entry's code. Nothing here unpickles a published file.
 """
 
+import dataclasses
 import json
 import shlex
 import tempfile
@@ -140,7 +141,10 @@ def _check_entry(path: Path, suite: Suite, budget: str) -> str:
     require(card.entry_id == identity, "has the card of another entry")
     require(card.needs == facts["needs"], f"was told {facts['needs']}, not {card.needs}")
     overrides = json.loads(rows["overrides"][0])
-    require(overrides.items() <= settings.items(), "has overrides that are not its settings")
+    require(
+        all(settings.get(key, x) == x for key, x in overrides.items()),
+        "has overrides that are not its settings",
+    )
     run = rows.drop(*store.TABLES).row(0, named=True)
     command = shlex.join(command_of(run, counts if card.incomplete else ()))
     require(card.command == command, f"was made by another command than its card's: {command}")
@@ -155,11 +159,14 @@ def repeat_run(path: str | Path) -> tuple[bool, str]:
     from ..jobs.dispatch import complete
     from ..jobs.placement import Placement
     from ..jobs.planning import make_entry
+    from ..jobs.reuse import changed as changed_inputs
 
     stored = unnest(pl.DataFrame(read_rows([Path(path)])))
     facts = stored.runs.row(0, named=True)
     suite, overrides = load_suite(facts["suite"]), json.loads(facts["overrides"])
     entry = make_entry(facts["agent_source"], suite, facts["budget"], overrides, facts["agent"])
+    if entry.roots and not changed_inputs(entry, [facts["inputs"]]):
+        entry = dataclasses.replace(entry, agent_code=facts["agent_code"])
     if entry.id != facts["entry_id"]:
         return False, f"The code or settings of {entry.code.given} are not those that made {path}."
     run = Run(entry, facts["sequence"], facts["seed"])

@@ -104,7 +104,8 @@ class _Line:
 
 def _derived(env: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     """The new values of the attributes that the constructor works out from the given ones."""
-    lines = _constructor(type(env))
+    cls: type = type(env)
+    lines = _constructor(cls)
     causes = {f"self.{name}": name for name in given}
     # After `self.mass = mass`, either name may be used for it.
     aliases = {
@@ -158,7 +159,7 @@ def _constructor(cls: type) -> list[_Line]:
         seen.add(method)
         for tree, module in methods.get(method, ()):
             nodes = (node for node in ast.walk(tree) if hasattr(node, "lineno"))
-            for node in sorted(nodes, key=lambda node: node.lineno):  # type: ignore[attr-defined]
+            for node in sorted(nodes, key=lambda node: node.lineno):
                 if isinstance(node, ast.Call):
                     yield from lines(ast.unparse(node.func).removeprefix("self."), seen)
                 elif isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign) and node.value:

@@ -1,21 +1,18 @@
-"""Finding an agent's class from what the user typed, and identifying its code."""
+"""Finding an agent's class from what the user typed."""
 
-import hashlib
 import importlib
-import inspect
 import pickle
+import re
 import sys
 import traceback
-import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-import cloudpickle
-
+from . import user_code
 from .errors import UsageError, unknown
-from .files import digest
+from .libraries import is_users
 from .suite import Suite
 from .user_code import Source
 
@@ -40,7 +37,7 @@ class Form:
             self.goal == suite.goal
             and (self.goal == "prediction" or self.actions in ("any", actions))
             and (self.parallel or not suite.parallel)
-            and (not self.suites or suite.name in self.suites)
+            and (not self.suites or suite.preset_name in self.suites)
         )
 
 
@@ -57,29 +54,77 @@ class Pickled:
 
 
 @dataclass(frozen=True)
+class InFile:
+    source: Source
+    hash: str
+    class_name: str
+
+
+Origin = Form | InFile | Pickled | type
+
+
+@dataclass(frozen=True)
 class AgentCode:
-    """An agent's class, in a form that another process can load."""
+    """An agent's class, or the methods that make it, in a form that another process can load."""
 
     name: str  # its default label
     given: str  # what to type after --agent
-    class_name: str
-    version: str  # of a reference agent, or the hash of a user's code
-    origin: Form | Source | Pickled | type
-    source_hash: str = ""
+    origins: tuple[Origin, ...]
+    learner: str  # the one that the suite picks for a method
+    class_name: str = ""
+    version: str = ""  # of the reference code in it
     uses_torch: bool = False
 
     @property
-    def identity(self) -> tuple[str, str]:
-        return self.class_name, self.version
+    def is_reference(self) -> bool:
+        return all(isinstance(origin, Form) for origin in self.origins)
 
-    def load(self) -> type:
+    @property
+    def roots(self) -> dict[str, Path]:
+        """For a `Watch`. A reference agent needs none, since it has a version."""
+        sources = [source for origin in self.origins if (source := source_of(origin))]
+        return (
+            {}
+            if self.is_reference
+            else {"agent": sources[0].path.parent if sources else Path.cwd()}
+        )
+
+    @property
+    def packages(self) -> list[str]:
+        """That hold its classes, and count as her code even if they are installed."""
+        return [x.source.module.partition(".")[0] for x in self.origins if isinstance(x, InFile)]
+
+    @property
+    def can_use_gpu(self) -> bool:
+        return all(origin.gpu for origin in self.origins if isinstance(origin, Form))
+
+    def classes(self, afresh: bool = False) -> list[Any]:
+        """With `afresh`, a user's files are imported again."""
         if self.uses_torch:
             importlib.import_module("torch")  # before seeding, even if the agent imports it late
-        if isinstance(self.origin, Form):
-            return EntryPoint("", self.origin.target, "").load()
-        if isinstance(self.origin, Source):
-            return getattr(self.origin.load(self.source_hash), self.class_name)
-        return self.origin.load() if isinstance(self.origin, Pickled) else self.origin
+        sources = tuple((one.source, one.hash) for one in self.origins if isinstance(one, InFile))
+        modules = iter(user_code.load(sources, afresh) if sources else ())
+
+        def load(origin: Origin) -> type:
+            if isinstance(origin, InFile):
+                found = {k: x for k, x in vars(next(modules)).items() if isinstance(x, type)}
+                if origin.class_name not in found:
+                    raise unknown(f"class in {origin.source.path.name}:", origin.class_name, found)
+                return found[origin.class_name]
+            if isinstance(origin, Form):
+                return EntryPoint("", origin.target, "").load()
+            return origin.load() if isinstance(origin, Pickled) else origin
+
+        return [load(origin) for origin in self.origins]
+
+    def load(self) -> type:
+        """A method has `as_agent`, which puts it on a learner with any others."""
+        classes = self.classes()
+        if method := next((cls for cls in classes if hasattr(cls, "as_agent")), None):
+            return method.as_agent(classes, self.learner)
+        if len(classes) > 1:
+            raise UsageError(f"{self.name} joins whole agents. Only methods can be composed.")
+        return classes[0]
 
 
 def list_agents() -> dict[str, list[Form]]:
@@ -101,21 +146,63 @@ def misfit(name: str, reason: str, suite: Suite, actions: str | None) -> UsageEr
 
 
 def find_agent(agent: str | type, suite: Suite, actions: str | None) -> AgentCode:
-    """The code for a name, "file.py:Class", "package.module:Class" or a class."""
+    """The code for a class, a name, "file.py:Class", "package.module:Class", or "a+b" of those."""
     if isinstance(agent, type):
-        return _of_class(agent)
+        names: tuple[Any, ...] = (agent.__name__,)
+        given, origins = f"{agent.__module__}:{agent.__qualname__}", list[Origin]([agent])
+    else:
+        names, found = zip(*(_find(part, suite, actions) for part in _parts(agent)), strict=True)
+        given, origins = agent, list(found)
+    learner = "sac" if actions == "continuous" else "ppo" if suite.parallel else "dqn"
+    return AgentCode("+".join(names), given, tuple(origins), learner)
+
+
+def load_agent(code: AgentCode, suite: Suite) -> AgentCode:
+    """Import it, and fill in what only its class can say."""
+    origins = code.origins
+    try:
+        classes = code.classes(afresh=True)
+    except UsageError:
+        raise
+    except Exception as error:
+        raise _cannot_import(
+            error, [x.source.path for x in origins if isinstance(x, InFile)]
+        ) from error
+    if suite.goal == "prediction" and any(hasattr(cls, "as_agent") for cls in classes):
+        raise misfit(code.name, "it is a method, and this is a prediction suite", suite, None)
+    cls = code.load()
+    return replace(
+        code,
+        class_name=vars(cls).get("published_as", cls.__name__),
+        version=f"v{versions_of(cls)}",
+        uses_torch=any(map(_uses_torch, origins)),
+    )
+
+
+def _parts(agent: str) -> list[str]:
+    """A path may hold a +, so only one after a class or an agent's name divides."""
+    parts = [""]
+    for piece in agent.split("+"):
+        ended = re.search(r".:\w+$", parts[-1]) or parts[-1] in list_agents()
+        plain = parts[-1] and ":" not in agent
+        parts[-1:] = [parts[-1], piece] if ended or plain else [f"{parts[-1]}+{piece}".lstrip("+")]
+    return parts
+
+
+def _find(agent: str, suite: Suite, actions: str | None) -> tuple[str, Origin]:
+    """With its default label."""
     place, _, class_name = agent.rpartition(":")
     if agent.endswith(".py"):
         raise UsageError(f"Name the class too, as in --agent {agent}:MyAgent.")
     if place.endswith(".py"):
-        return _of_source(class_name, agent, Source.of_file(Path(place).expanduser()), class_name)
+        return class_name, _in_file(Source.of_file(Path(place).expanduser()), class_name)
     if place:
-        return _of_source(class_name, agent, Source.of_module(place), class_name)
+        return class_name, _in_file(Source.of_module(place), class_name)
     if (forms := list_agents().get(agent)) is None:
         raise unknown("agent", agent, list_agents())
     if not forms:
         point = entry_points(group=CLASSES)[agent]
-        return _of_source(agent, agent, Source.of_module(point.module), point.attr)
+        return agent, _in_file(Source.of_module(point.module), point.attr)
     form = next((form for form in forms if form.fits(suite, actions)), None)
     if form is None:
         near = [form for form in forms if form.goal == suite.goal]
@@ -130,51 +217,43 @@ def find_agent(agent: str | type, suite: Suite, actions: str | None) -> AgentCod
             kinds = dict.fromkeys(form.actions for form in near)
             reason = f"its action space must be {' or '.join(kinds)}"
         raise misfit(agent, reason, suite, actions)
-    cls = EntryPoint("", form.target, "").load()
-    return AgentCode(agent, agent, cls.__name__, f"v{versions_of(cls)}", form)
+    return agent, form
+
+
+def _in_file(source: Source, class_name: str) -> Origin:
+    if source.module.split(".")[0] == "crlbench":
+        module = importlib.import_module(source.module)
+        classes = {name: x for name, x in vars(module).items() if isinstance(x, type)}
+        if class_name not in classes:
+            raise unknown(f"class in {source.module}:", class_name, classes)
+        return classes[class_name]
+    try:
+        return InFile(source, source.hash(), class_name)
+    except (SyntaxError, ValueError) as error:
+        raise _cannot_import(error, [source.path]) from error
+
+
+def _cannot_import(error: Exception, paths: list[Path]) -> UsageError:
+    frames = [x for x in traceback.extract_tb(error.__traceback__) if Path(x.filename) in paths]
+    where = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else paths and paths[0]
+    return UsageError(f"Cannot import {where or 'the agent'}: {type(error).__name__}: {error}")
+
+
+def source_of(origin: Origin) -> Source | None:
+    """The file of a user's class. One from a notebook has none."""
+    if isinstance(origin, type) and not origin.__module__.startswith("crlbench."):
+        file = getattr(sys.modules.get(origin.__module__), "__file__", None)
+        return Source.of_file(Path(file)) if file and Path(file).is_file() else None
+    return origin.source if isinstance(origin, InFile) else None
+
+
+def _uses_torch(origin: Origin) -> bool:
+    if source := source_of(origin):
+        return "torch" in source.scan()[1]
+    return isinstance(origin, type) and is_users(origin.__module__)
 
 
 def versions_of(cls: type) -> str:
-    """The `version` of each class in the line of descent, so that a base's change counts."""
-    return ".".join(str(vars(c)["version"]) for c in cls.__mro__[::-1] if "version" in vars(c))
-
-
-def _of_source(name: str, given: str, source: Source, class_name: str) -> AgentCode:
-    if source.module.split(".")[0] == "crlbench":
-        module, code_hash, packages = importlib.import_module(source.module), "", set[str]()
-    else:
-        try:
-            code_hash, _, packages = source.scan()
-            module = source.load(code_hash)
-        except UsageError:
-            raise
-        except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            lines = [frame.lineno for frame in frames if frame.filename == str(source.path)]
-            where = f"{source.path}, line {lines[-1]}" if lines else source.path
-            raise UsageError(f"Cannot import {where}: {type(error).__name__}: {error}") from error
-    classes = {key: value for key, value in vars(module).items() if isinstance(value, type)}
-    if class_name not in classes:
-        raise unknown(f"class in {source.path.name}:", class_name, classes)
-    cls = classes[class_name]
-    version = digest(code_hash, versions_of(cls))
-    origin = source if code_hash else cls
-    return AgentCode(name, given, class_name, version, origin, code_hash, "torch" in packages)
-
-
-_hashes: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
-
-
-def _of_class(cls: type) -> AgentCode:
-    file = getattr(inspect.getmodule(cls), "__file__", None)
-    given = f"{cls.__module__}:{cls.__qualname__}"
-    if cls.__module__.split(".")[0] == "crlbench":
-        code_hash, packages = "", set[str]()
-    elif file and "<locals>" not in cls.__qualname__:
-        code_hash, _, packages = Source.of_file(Path(file)).scan()
-        if _hashes.setdefault(cls, code_hash) != code_hash:
-            raise UsageError(f"{file} changed after it was imported. Reload it, or restart Python.")
-    else:  # made in a notebook or a function, where only the class itself shows its code
-        code_hash, packages = hashlib.sha256(cloudpickle.dumps(cls)).hexdigest(), {"torch"}
-    version = digest(code_hash, versions_of(cls))
-    return AgentCode(cls.__name__, given, cls.__qualname__, version, cls, "", "torch" in packages)
+    """The `version` of each class in the line of descent and in its methods', so that all count."""
+    line = [c for one in (cls, *getattr(cls, "method_classes", ())) for c in one.__mro__[::-1]]
+    return ".".join(str(vars(c)["version"]) for c in line if "version" in vars(c))

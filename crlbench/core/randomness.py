@@ -12,6 +12,7 @@ import numpy as np
 from .files import digest
 
 Result = TypeVar("Result")
+_numpy: Any = np.random  # its type stubs leave out the functions for the bit generator
 
 
 def derive(*labels: object) -> int:
@@ -104,12 +105,12 @@ def _swap(kind: str, state: Any) -> Any:
         present = sys.modules["torch"].get_rng_state()
         sys.modules["torch"].set_rng_state(state)
     elif isinstance(state, tuple):
-        present = np.random.get_bit_generator()
-        np.random.set_bit_generator(state[0])
+        present = _numpy.get_bit_generator()
+        _numpy.set_bit_generator(state[0])
         if state[1]["has_gauss"]:
             np.random.set_state(state[1])
     else:
         # Changing the bit generator is quick, but drops the spare one of two normal draws.
-        present = np.random.get_bit_generator(), np.random.get_state(legacy=False)
-        np.random.set_bit_generator(state)
+        present = _numpy.get_bit_generator(), np.random.get_state(legacy=False)
+        _numpy.set_bit_generator(state)
     return present

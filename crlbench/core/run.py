@@ -10,9 +10,11 @@ from typing import Any
 
 from .catalogue import AgentCode
 from .files import digest, slug
+from .inputs import Inputs
 from .protocol import Needs, Spec
 from .randomness import derive
 from .suite import Suite
+from .values import Values
 
 
 def entry_id(
@@ -43,13 +45,22 @@ class Entry:
     suite: Suite
     budget: str
     public: Spec  # what every agent is told
+    identifying: dict[str, Any]  # the settings, less those that were added later and are unused
+    agent_code: str  # a reference agent's version, or a hash of the inputs
+    roots: dict[str, Path] = field(default_factory=dict)  # from which the inputs' paths start
+    inputs: Inputs = field(default_factory=Inputs)  # those that are known before a run
+    values: Values = field(default_factory=Values)
     official: bool = True
     tuning: dict[str, int] = field(default_factory=dict)
 
     @functools.cached_property
     def id(self) -> str:
-        agent = self.label, self.code.identity, self.needs, self.settings
-        return entry_id(*agent, self.suite.fingerprint(self.budget), self.budget)
+        agent = self.label, (self.code.class_name, self.agent_code), self.needs, self.identifying
+        return entry_id(*agent, self.suite_hash, self.budget)
+
+    @functools.cached_property
+    def suite_hash(self) -> str:
+        return self.suite.fingerprint(self.budget)
 
     def folder(self, out: Path) -> Path:
         return out / slug(self.suite.name) / slug(self.budget) / f"{slug(self.label)}-{self.id}"

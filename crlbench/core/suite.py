@@ -5,6 +5,7 @@ import re
 import sys
 from importlib import resources
 from importlib.metadata import EntryPoint, entry_points
+from importlib.util import decode_source
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,9 +13,13 @@ from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from .errors import UsageError, unknown
 from .files import Declaration, digest, one_line, read_declaration
+from .libraries import is_users
+from .provenance import note_environment
 from .randomness import isolated
 from .task import Task, declared_limit
 from .user_code import Source
+from .values import Values
+from .watching import Watch, files_behind, forget
 
 MAX_STEPS = 10**10
 STEP_LIMIT = 1000  # of an evaluation episode, where neither the suite nor the environment has one
@@ -24,7 +29,7 @@ LIFE_LOST = "crlbench/life_lost"  # the agent sees a termination, but the scored
 SUCCESS_KEYS = "success", "is_success"
 # The built-in suites that have presets for other sizes, under names such as "elevator-15".
 SIZED = re.compile(r"(y-chain|elevator|hidden-grid-centre|hidden-grid-random)(-\d+)?")
-DATA = "(data)"  # among the hashes of a suite's modules
+DATA = "(data)"  # the name of the data's hash, within the suite's
 RESERVED = "run_id position task bin start end episodes stage episode score length return".split()  # noqa: SIM905
 Name = Annotated[str, Field(min_length=1, max_length=100), AfterValidator(one_line)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
@@ -34,7 +39,6 @@ Sequences = Annotated[list[Sequence], Field(min_length=1, max_length=1000)]
 # Seeds from 1,000 up are kept for calibration and tuning.
 OfficialSeed = Annotated[int, Field(ge=0, lt=1000)]
 Score = Literal["return", "discounted-return", "success", "reward-per-step", "rmsve", "mse"]
-imported: dict[str, str] = {}  # the hash of each of a user's environment modules
 
 
 class Evaluation(Declaration):
@@ -93,7 +97,8 @@ class Suite(Declaration):
     budgets: Annotated[dict[Name, Budget], Field(min_length=1)]
     _path: Path = PrivateAttr()
     _source: str = PrivateAttr()
-    _code: dict[str, str] = PrivateAttr(default_factory=dict)
+    _beside: list[str] = PrivateAttr(default_factory=list)
+    _data_hash: dict[str, str] = PrivateAttr(default_factory=dict)
     _data_path: Path | None = PrivateAttr(None)
     _is_installed: bool = PrivateAttr(False)
     _learned: dict[str, dict[str, Any]] = PrivateAttr(default_factory=dict)
@@ -135,9 +140,42 @@ class Suite(Declaration):
         return self._source
 
     @property
-    def code(self) -> dict[str, str]:
-        """The hash of each environment module that lies beside a user's suite, and of its data."""
-        return self._code
+    def sources(self) -> list[Source]:
+        """The environment modules that lie beside a user's suite."""
+        found = (Source.beside(module, self.path.parent) for module in self._beside)
+        return [source for source in found if source]
+
+    @property
+    def roots(self) -> dict[str, Path]:
+        """For a `Watch`. A built-in environment needs none, since its suite has a version."""
+        built_in = all(task.built_in for task in self.tasks.values())
+        return {} if built_in else {"environment": self.path.parent}
+
+    def find_modules(self) -> None:
+        """Let the modules that lie beside it be imported, in place of another suite's."""
+        folder = str(self.path.parent)
+        for module in self._beside:
+            file = getattr(sys.modules.get(top := module.partition(".")[0]), "__file__", None)
+            if file and is_users(top) and not Path(file).resolve().is_relative_to(folder):
+                kin = (one for name, one in sys.modules.items() if name.partition(".")[0] == top)
+                forget(
+                    files_behind([Path(x) for one in kin if (x := getattr(one, "__file__", ""))])
+                )
+            if folder not in sys.path or top not in sys.modules:
+                sys.path[:] = [folder, *(other for other in sys.path if other != folder)]
+
+    def examine(self, task: str, watch: Watch) -> Values:
+        """Build the task under an open watch, and note the code behind it and its step limit."""
+        self.find_modules()
+        with isolated(0), contextlib.redirect_stdout(sys.stderr):
+            env = self.tasks[task].make(self.arguments(0), 1 if self.vectorised else None)
+            with contextlib.closing(env):
+                self.learned(task)["limit"] = declared_limit(env)
+                if not self.roots:
+                    return Values()
+                with contextlib.suppress(Exception):  # a faulty reset is for the trial to name
+                    env.reset(seed=0)
+                return note_environment(watch, env, self.tasks[task].modules)
 
     @property
     def modules(self) -> list[str]:
@@ -179,17 +217,10 @@ class Suite(Declaration):
 
     def declared_limit(self, task: str) -> int | None:
         """The environment's own step limit, for which it is built once."""
-        learned = self.learned(task)
-        if "limit" not in learned:
-            for module in self.code.keys() - {DATA}:
-                imported.setdefault(module, self.code[module])
-                if str(self.path.parent) not in sys.path:
-                    sys.path.insert(0, str(self.path.parent))
-            with isolated(0), contextlib.redirect_stdout(sys.stderr):
-                env = self.tasks[task].make(self.arguments(0), 1 if self.vectorised else None)
-                with contextlib.closing(env):
-                    learned["limit"] = declared_limit(env)
-        return learned["limit"]
+        if "limit" not in self.learned(task):
+            with Watch(self.roots) as watch:
+                self.examine(task, watch)
+        return self.learned(task)["limit"]
 
     def step_limit(self, task: str) -> int:
         """Where evaluation stops by default. An environment with a lower limit stops by itself."""
@@ -237,7 +268,24 @@ class Suite(Declaration):
         return [(sequence, seed) for seed in self.budget(budget).seeds for sequence in sequences]
 
     def fingerprint(self, budget: str) -> str:
-        """A hash of all that affects scores, so that an edited suite never passes for the old."""
+        """A hash of all in its declaration and its data that affects scores."""
+        return self._fingerprint(budget, {})
+
+    def is_behind(self, stored_hash: str, budget: str) -> bool:
+        """Whether results with this hash were made on the suite as it is.
+
+        In those of 0.2.0, the hash also holds the text of the modules beside the suite.
+        """
+        if stored_hash == self.fingerprint(budget):
+            return True
+        texts = {}
+        for source in self.sources:
+            with contextlib.suppress(SyntaxError, ValueError):
+                files = source.scan()[0].values()
+                texts[source.module] = digest(sorted(decode_source(x.read_bytes()) for x in files))
+        return stored_hash == self._fingerprint(budget, texts)
+
+    def _fingerprint(self, budget: str, further: dict[str, str]) -> str:
         cosmetic = {"description", "actions", "default_sequence", "budgets", "evaluation"}
         cosmetic |= {"note", "extra", "pickles", "data", "presets"}
         sizes = self.budget(budget)
@@ -246,7 +294,7 @@ class Suite(Declaration):
             | sizes.model_dump(include={"num_envs", "sequences"}, exclude_defaults=True),
             (sizes.steps_per_task, sizes.episodes_per_task),
             self._hashed_rules(budget),
-            *sorted(self.code.items()),
+            *sorted((self._data_hash | further).items()),
         )
 
     def _hashed_rules(self, budget: str) -> dict[str, Any]:
@@ -263,7 +311,11 @@ class Suite(Declaration):
 
     def require_same_data(self) -> None:
         """A run may start long after the data was hashed, and must not carry a stale hash."""
-        if self.data and self._data_path and _digest(self, self._data_path) != self.code[DATA]:
+        if (
+            self.data
+            and self._data_path
+            and _digest(self, self._data_path) != self._data_hash[DATA]
+        ):
             raise UsageError(f"The data at {self._data_path} changed during the command.")
 
     def moved_to(self, folder: Path) -> Self:
@@ -308,12 +360,8 @@ def load_suite(suite: str | Path | Suite) -> Suite:
         str(loaded.presets)
     ):
         raise UsageError(f"{path}: {unknown('suite in presets:', loaded.presets, installed)}")
-    for module in loaded.modules if suite not in installed else ():
-        if source := Source.beside(module, loaded.path.parent):
-            try:
-                loaded.code[module] = source.scan()[0]
-            except (SyntaxError, ValueError) as error:
-                raise UsageError(f"Cannot read {source.path}: {error}") from None
+    if suite not in installed:
+        loaded._beside = [x for x in loaded.modules if Source.beside(x, loaded.path.parent)]
     if loaded.data and loaded.data.path:
         _read_data(loaded, loaded.path.parent / Path(loaded.data.path).expanduser())
     return loaded
@@ -350,8 +398,8 @@ def _with_data(suite: Suite, path: Path, source: str) -> Suite:
 
 
 def _read_data(suite: Suite, path: Path) -> str:
-    suite._data_path, suite.code[DATA] = path.resolve(), _digest(suite, path)
-    return suite.code[DATA]
+    suite._data_path, suite._data_hash[DATA] = path.resolve(), _digest(suite, path)
+    return suite._data_hash[DATA]
 
 
 def _digest(suite: Suite, path: Path) -> str:

@@ -2,12 +2,9 @@
 
 import ast
 import contextlib
-import functools
 import importlib
 import importlib.util
-import site
 import sys
-import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +12,9 @@ from types import ModuleType
 
 from .errors import UsageError
 from .files import digest, refuse_oversized
+from .hashing import hash_file
+from .libraries import is_library
+from .watching import files_behind, forget
 
 MAX_SOURCE_BYTES = 10_000_000
 
@@ -52,55 +52,61 @@ class Source:
         path = next(_files([folder], module.split(".")), None)
         return cls(module, path, (str(folder),)) if path else None
 
-    def scan(self) -> tuple[str, dict[str, Path], set[str]]:
-        """The hash of the code, its local modules, and every package that they import."""
-        local, packages, texts = {self.module: self.path}, set(), {}
-        pending = [self.module]
-        while pending:
-            name = pending.pop()
-            texts[name] = importlib.util.decode_source(local[name].read_bytes())
-            for imported in _imports(name, local[name], texts[name]):
+    def scan(self) -> tuple[dict[str, Path], set[str]]:
+        """Its local modules, and every package that they may import."""
+        local, packages = {self.module: self.path}, set()
+        for name in (pending := [self.module]):
+            for imported in _imports(name, local[name], local[name].read_bytes()):
                 top, *rest = imported.split(".")
                 packages.add(top)
                 if imported in local or top == "crlbench" or top in sys.stdlib_module_names:
                     continue
                 path = next(_files(_top_level(top, self.roots), rest), None)
-                if path and (top == self.module.split(".")[0] or not is_installed(path)):
+                if path and (top == self.module.split(".")[0] or not is_library(path)):
                     local[imported] = path
                     pending.append(imported)
-        return digest(sorted(texts.values())), local, packages
+        return local, packages
 
-    def load(self, expected_hash: str) -> ModuleType:
-        """Import the code that has this hash, in place of any user's code imported before."""
-        if (self, expected_hash) in _active:
-            return _active[self, expected_hash][0]
-        found, local, _ = self.scan()
-        if found != expected_hash:
-            raise UsageError(f"{self.path} or a module that it imports changed during the command.")
-        # Two agents may each have their own utils.py, and an edited file must be read again.
-        for _, names, roots in _active.values():
-            for root in set(roots) & set(sys.path):
-                sys.path.remove(root)
-            for name in names:
-                sys.modules.pop(name, None)
-        _active.clear()
-        sys.path[:0] = self.roots  # ahead of all else, as when the code was hashed
-        name = self.module
-        if name in sys.stdlib_module_names or _held_by_package(name, self.path):
-            name = f"{name}_agent"
-        names = [name, *local.keys() - {self.module}]
-        for stale in names:
-            sys.modules.pop(stale, None)
-        for path in local.values():  # bytecode is trusted by the second, so it can be stale
-            with contextlib.suppress(OSError):
-                Path(importlib.util.cache_from_source(str(path))).unlink()
+    def hash(self) -> str:
+        """Of the code in its own folders, which does not depend on what else has been imported."""
+        files = self.scan()[0].values()
+        return digest(sorted(hash_file(x) for x in files if any(map(x.is_relative_to, self.roots))))
+
+
+Sources = tuple[tuple[Source, str], ...]  # each with its hash
+_active: dict[Sources, tuple[list[ModuleType], set[Path], list[str]]] = {}
+
+
+def load(sources: Sources, afresh: bool = False) -> list[ModuleType]:
+    """Import the code that has these hashes, in place of any agent's code imported before."""
+    if sources in _active and not afresh:
+        return _active[sources][0]
+    for source, expected in sources:
+        if source.hash() != expected:
+            raise UsageError(
+                f"{source.path} or a module that it imports changed during the command."
+            )
+    # Two agents may each have their own utils.py, and an edited file must be read again.
+    for _, files, added in _active.values():
+        forget(files_behind(files))
+        sys.path[:] = [folder for folder in sys.path if folder not in added]
+    _active.clear()
+    before, files, modules = set(sys.path), set[Path](), {}
+    for source in dict(sources):
+        sys.path[:] = [*source.roots, *(x for x in sys.path if x not in source.roots)]
+        name, (local, _) = source.module, source.scan()
+        if name in sys.stdlib_module_names or _held_by_package(name, source.path):
+            local[name := f"{name}_agent"] = local.pop(source.module)
+        for stale, path in local.items():
+            if path not in files:
+                sys.modules.pop(stale, None)
         importlib.invalidate_caches()
-        module = _import(name, self.path)
-        _active[self, expected_hash] = (module, names, self.roots)
-        return module
-
-
-_active: dict[tuple[Source, str], tuple[ModuleType, list[str], tuple[str, ...]]] = {}
+        loaded = source.path in files and sys.modules.get(name)
+        modules[source] = loaded or _import(name, source.path)
+        files |= set(local.values())
+    added = [folder for folder in sys.path if folder not in before]
+    _active[sources] = [modules[source] for source, _ in sources], files, added
+    return _active[sources][0]
 
 
 def _import(name: str, path: Path) -> ModuleType:
@@ -117,11 +123,11 @@ def _held_by_package(name: str, path: Path) -> bool:
     """Whether an installed package, or crlbench itself, already goes by this name."""
     file = getattr(sys.modules.get(name), "__file__", None)
     return name == "crlbench" or (
-        bool(file) and Path(str(file)) != path and is_installed(Path(str(file)))
+        bool(file) and Path(str(file)) != path and is_library(Path(str(file)))
     )
 
 
-def _imports(name: str, path: Path, text: str) -> Iterator[str]:
+def _imports(name: str, path: Path, text: bytes) -> Iterator[str]:
     """Every module that the text may import, those inside functions and parent packages too."""
     package = name if path.name == "__init__.py" else name.rpartition(".")[0]
     targets = [package]
@@ -149,12 +155,3 @@ def _top_level(name: str, roots: tuple[str, ...]) -> list[Path]:
 def _files(places: list[Path], parts: list[str]) -> Iterator[Path]:
     for stem in (place.joinpath(*parts) for place in places):
         yield from (p for p in (stem / "__init__.py", Path(f"{stem}.py")) if p.is_file())
-
-
-@functools.cache
-def _libraries() -> list[str]:
-    return [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
-
-
-def is_installed(path: Path) -> bool:
-    return any(path.is_relative_to(folder) for folder in _libraries())

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 from ..core.errors import RunError, Stopped, UsageError
 from ..core.files import require_writable
 from ..core.run import Run
+from ..core.watching import note_left
 from ..results import store
 from . import checkpoint, ledger, stopping
 from .execution import Event, Job, Notice, Outcome, Progress, packed
 from .executors import local
 from .placement import Placement
 from .progress import Display
+from .reuse import require_alike
 
 if TYPE_CHECKING:
     from ..results.tables import Results
@@ -54,6 +56,8 @@ def complete(runs: Sequence[Run], out: Path, where: Placement, quiet: bool = Fal
             with contextlib.ExitStack() as stack:
                 if ledger.take(alive):  # so that `status` can tell waiting runs from missing ones
                     stack.callback(alive.release)
+                for entry in {run.entry.id: run.entry for run in runs}.values():
+                    stack.callback(note_left, entry.values)
                 if where.executor == "local":
                     local.run_jobs(jobs, where.jobs or 1, report, watch=True)
                 else:
@@ -65,6 +69,7 @@ def complete(runs: Sequence[Run], out: Path, where: Placement, quiet: bool = Fal
     from ..results.tables import read_files
 
     results = read_files([run.path(out) for run in runs if run.path(out).exists()])
+    require_alike(results.runs.select("agent", "entry_id", "inputs").iter_rows())
     if failed:
         text = f"{len(failed)} of {len(runs)} runs failed; the first was {failed[0][0]}."
         raise RunError(text, results, any(outcome.blameless for _, outcome in failed))

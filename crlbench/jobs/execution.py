@@ -15,10 +15,12 @@ from typing import Literal
 
 from threadpoolctl import threadpool_limits
 
+from ..core.errors import UsageError
+from ..core.inputs import listed
 from ..core.randomness import global_state, isolated, restore_globals
 from ..core.run import Run
+from ..core.watching import Watch
 from ..results import store
-from ..training.building import find_modules
 from ..training.loop import Life
 from . import ledger, stopping
 from .checkpoint import CannotResumeError, Checkpoint
@@ -105,16 +107,23 @@ def _claim(run: Run, out: Path, stack: contextlib.ExitStack) -> Outcome | None:
 
 
 def _attempt(job: Job, report: Report, stack: contextlib.ExitStack) -> Outcome:
-    run = job.run
-    if job.parcel:
-        entry = job.parcel.open(Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        run = dataclasses.replace(run, entry=entry)
-    find_modules(run.entry.suite)  # a checkpoint may name them
-    run.entry.suite.require_same_data()
-    return _Attempt(run, job, report).make(run.entry.code.load())
+    entry, ignored = job.run.entry, [job.out]
+    if job.parcel:  # its copies stand for the files that were planned with
+        ignored.append(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+    watch = stack.enter_context(Watch(entry.roots, ignored, entry.code.packages))
+    entry = job.parcel.open(ignored[-1]) if job.parcel else entry
+    entry.suite.find_modules()  # a checkpoint may name them
+    entry.suite.require_same_data()
+    agent_class = entry.code.load()
+    entry.values.restore()
+    watch.note_named("agent", entry.settings)
+    watch.note_named("environment", [(x.kwargs, x.attributes) for x in entry.suite.tasks.values()])
+    return _Attempt(dataclasses.replace(job.run, entry=entry), job, report, watch).make(agent_class)
 
 
 def _failure(where: str) -> Outcome:
+    if isinstance(error := sys.exception(), UsageError):
+        return Outcome("failed", f"failed {where}: {error}")
     return Outcome("failed", f"failed {where}:\n{traceback.format_exc().rstrip()}")
 
 
@@ -137,8 +146,8 @@ class _State:
 
 
 class _Attempt:
-    def __init__(self, run: Run, job: Job, report: Report) -> None:
-        self.run, self.job, self.report = run, job, report
+    def __init__(self, run: Run, job: Job, report: Report, watch: Watch) -> None:
+        self.run, self.job, self.report, self.watch = run, job, report, watch
         self.checkpoint = Checkpoint(run, job.out)
         self.state: _State | None = None
         self.saved_at, self.cost = time.monotonic(), 0.0  # of the last checkpoint
@@ -178,7 +187,10 @@ class _Attempt:
             saved = self.checkpoint.load(lambda why: self._say(f"goes further back, because {why}"))
         if saved is None:
             return None
-        state, generators = saved
+        state, generators, noted = saved
+        if changed := self.watch.go_on_from(*noted):
+            self._say(f"starts again, because {listed(changed)} changed")
+            return None
         restore_globals(generators)
         self._say(f"resumes at position {state.life.position}, step {state.life.steps:,}")
         return state
@@ -218,7 +230,9 @@ class _Attempt:
         self.tried_inside, self.refused = not between_tasks, True
         try:
             if between_tasks or self.checkpoint.loads_inside:
-                self.checkpoint.save((state, global_state()), between_tasks)
+                self.checkpoint.save(
+                    (state, global_state(), (self.watch.found, self.watch.written)), between_tasks
+                )
                 self.refused = False
         except CannotResumeError as error:
             where = "" if between_tasks else " inside a task"
@@ -230,7 +244,8 @@ class _Attempt:
     def _store(self) -> Outcome:
         assert self.state is not None
         state, path = self.state, self.run.path(self.job.out)
-        table = store.as_table([record(state.life, state.seconds, state.cpu_seconds)])
+        inputs = self.watch.inputs(self.run.entry.inputs)
+        table = store.as_table([record(state.life, state.seconds, state.cpu_seconds, inputs)])
         try:
             for partial in path.parent.glob(f".{path.name}.*"):
                 partial.unlink()

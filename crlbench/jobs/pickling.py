@@ -2,15 +2,13 @@
 
 import inspect
 import pickle
-import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import gymnasium as gym
 
-from ..core.user_code import is_installed
+from ..core.libraries import is_users
 
 HOOKS = ("__getstate__", "__reduce__", "__reduce_ex__")
 
@@ -46,14 +44,7 @@ def _chooses_what_to_pickle(kind: type) -> bool:
     if issubclass(kind, gym.Env | gym.vector.VectorEnv):  # its suite has vouched for it
         return False
     hooks = (inspect.getattr_static(kind, name, None) for name in HOOKS)
-    return any(inspect.isfunction(hook) and _is_hers(hook.__module__) for hook in hooks)
-
-
-def _is_hers(module: str) -> bool:
-    if module.partition(".")[0] in ("crlbench", *sys.stdlib_module_names):
-        return False
-    file = getattr(sys.modules.get(module), "__file__", None)  # a notebook has none
-    return not (file and is_installed(Path(file)))
+    return any(inspect.isfunction(hook) and is_users(hook.__module__) for hook in hooks)
 
 
 class Unpickler(pickle.Unpickler):

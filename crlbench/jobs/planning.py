@@ -3,22 +3,26 @@
 import contextlib
 import copy
 import dataclasses
-import fnmatch
 import inspect
 import sys
-import typing
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from gymnasium import spaces
 
-from ..core import settings as agent_settings
-from ..core.catalogue import AgentCode, Form, find_agent, misfit
+from ..core.catalogue import AgentCode, InFile, find_agent, load_agent, misfit
 from ..core.errors import UsageError, unknown
-from ..core.protocol import Needs, Spec
+from ..core.files import digest
+from ..core.inputs import SIDES, UNEDITED, Inputs
+from ..core.protocol import Spec
+from ..core.provenance import note_code
 from ..core.randomness import isolated
 from ..core.run import Entry, Run
+from ..core.settings import needs_of, require_complete, resolve, without_neutral
 from ..core.suite import Suite
+from ..core.values import Values
+from ..core.watching import Watch, forget_changed, note_left
 from ..training.building import describe
 from ..training.trial import try_tasks
 from .placement import Placement
@@ -36,43 +40,73 @@ def make_entry(
     device: str = "auto",
     where: Placement | None = None,
 ) -> Entry:
+    """Its id is right for an empty folder; `reuse.settled` gives the one for a folder with runs."""
     suite.budget(budget)
-    public = describe(suite)
-    actions = action_kind(public)
-    code = find_agent(agent, suite, actions)
+    forget_changed()
+    where = where or Placement()
+    with Watch(suite.roots) as environment:
+        public = describe(suite)
+        objects = [suite.examine(task, environment).roots for task in suite.tasks if suite.roots]
+    with Watch(suite.roots):  # what the trial happens to read is no part of the id
+        try_tasks(suite)
+    code = find_agent(agent, suite, action_kind(public))
+    with Watch(roots := code.roots, own=code.packages) as watch:
+        code = load_agent(code, suite)
+        if roots:
+            sources = [one.source for one in code.origins if isinstance(one, InFile)]
+            objects.append(note_code(watch, "agent", code.classes(), sources).roots)
+        entry = _plan(code, suite, budget, public, settings or {}, name, device, where)
+    if not (roots := roots | suite.roots):
+        return entry
+    inputs = Inputs(watch.inputs().agent, environment.inputs().environment)
+    inputs.agent["version of crlbench's agents"] = code.version
+    known = [{k: x for k, x in inputs.side(side).items() if x[0] != UNEDITED} for side in SIDES]
+    note_left(values := Values(objects))
+    roots.setdefault("agent", Path.cwd())
+    return dataclasses.replace(
+        entry, agent_code=digest(known), roots=roots, inputs=inputs, values=values
+    )
+
+
+def _plan(
+    code: AgentCode,
+    suite: Suite,
+    budget: str,
+    public: Spec,
+    settings: Mapping[str, Any],
+    name: str | None,
+    device: str,
+    where: Placement,
+) -> Entry:
     cls = code.load()
     required = ["observe", "policy", *(["act"] if suite.goal == "control" else [])]
     if missing := [method for method in required if not callable(getattr(cls, method, None))]:
-        raise misfit(code.name, f"it has no {' or '.join(missing)} method", suite, actions)
+        reason = f"it has no {' or '.join(missing)} method"
+        raise misfit(code.name, reason, suite, action_kind(public))
     label = code.name if name is None else name.strip()
     if not (label and label.isprintable() and len(label) <= MAX_LABEL):
         raise UsageError(f"A name needs 1 to {MAX_LABEL} printable characters, not {label[:40]!r}.")
 
-    scope, own = f"{suite.preset_name}/{budget}", _own_presets(cls, suite, budget)
-    presets = agent_settings.resolve(cls, scope, own)
-    chosen = copy.deepcopy(agent_settings.resolve(cls, scope, own | dict(settings or {})))
-    agent_settings.require_complete(cls, chosen)
-    overrides = {k: v for k, v in chosen.items() if k not in presets or presets[k] != v}
-    num_envs = suite.budget(budget).num_envs
-    device = _device(device, code, where := where or Placement())
-    public = dataclasses.replace(public, device=device, num_envs=num_envs)
-    entry = Entry(label, code, _needs(cls, chosen), chosen, overrides, suite, budget, public)
-    here = public if where.executor == "local" else dataclasses.replace(public, device="cpu")
-    try_tasks(suite)
+    scope, own = f"{suite.preset_name}/{budget}", f"{suite.name}/{budget}"
+    presets = resolve(cls, scope, {}, own)
+    chosen = copy.deepcopy(resolve(cls, scope, settings, own))
+    require_complete(cls, chosen)
+    device, num_envs = _device(device, code, where), suite.budget(budget).num_envs
+    entry = Entry(
+        label=label,
+        code=code,
+        needs=needs_of(cls, chosen),
+        settings=chosen,
+        overrides={k: v for k, v in chosen.items() if k not in presets or presets[k] != v},
+        suite=suite,
+        budget=budget,
+        public=dataclasses.replace(public, device=device, num_envs=num_envs),
+        identifying=without_neutral(cls, chosen),
+        agent_code=code.version,
+    )
+    here = dataclasses.replace(entry.public, device=device if where.executor == "local" else "cpu")
     _try_building(dataclasses.replace(entry, public=here), cls)
     return entry
-
-
-def _own_presets(cls: type, suite: Suite, budget: str) -> dict[str, Any]:
-    """A user's classes may name her suite by its own name, too. The reference agents may not."""
-    scopes = f"{suite.name}/{budget}", f"{suite.preset_name}/{budget}"
-    hers = (owner for owner in cls.__mro__[::-1] if not owner.__module__.startswith("crlbench."))
-    found: dict[str, Any] = {}
-    for owner in hers if suite.name != suite.preset_name else ():
-        for pattern, chosen in vars(owner).get("presets", {}).items():
-            if any(fnmatch.fnmatchcase(scope, pattern) for scope in scopes):
-                found |= chosen
-    return found
 
 
 def action_kind(spec: Spec) -> str | None:
@@ -108,19 +142,6 @@ def make_grid(
     return [(int(sequence), int(seed)) for seed in seeds for sequence in sequences]
 
 
-def decides_needs(cls: type) -> Any:
-    """The base whose `needs_for(settings)` applies, unless a subclass has stated its `needs`."""
-    nearest = next((c for c in cls.__mro__ if {"needs", "needs_for"} & vars(c).keys()), object)
-    return nearest if "needs_for" in vars(nearest) else None
-
-
-def _needs(cls: Any, settings: dict[str, Any]) -> Needs:
-    needs: Any = cls.needs_for(settings) if decides_needs(cls) else getattr(cls, "needs", "nothing")
-    if needs not in typing.get_args(Needs):
-        raise unknown(f"value of {cls.__name__}.needs:", needs, typing.get_args(Needs))
-    return needs
-
-
 def _device(device: str, code: AgentCode, where: Placement) -> str:
     """ "auto" gives a user's PyTorch agent a GPU if there is one; reference agents keep the CPU."""
     if device not in ("auto", "cpu", "cuda") and not (
@@ -138,7 +159,7 @@ def _device(device: str, code: AgentCode, where: Placement) -> str:
             raise UsageError(f"PyTorch finds no GPU for --device {device}. Use --device cpu.")
     elif device == "auto":  # this machine's GPUs say nothing of a cluster's
         return "cuda" if where.gpus else "cpu"
-    return "cpu" if isinstance(code.origin, Form) and not code.origin.gpu else device
+    return device if code.can_use_gpu else "cpu"
 
 
 def _try_building(entry: Entry, cls: type) -> None:

@@ -9,13 +9,14 @@ from importlib import metadata
 from typing import Any
 
 from .. import __version__
+from ..core.inputs import Inputs
 from ..results.store import FORMAT_VERSION
 from ..training.loop import Life
 
 PACKAGES = "numpy gymnasium numba torch minatar minigrid metaworld mujoco ale-py craftax jax"
 
 
-def record(life: Life, seconds: float, cpu_seconds: float) -> dict[str, Any]:
+def record(life: Life, seconds: float, cpu_seconds: float, inputs: Inputs) -> dict[str, Any]:
     run, entry = life.run, life.run.entry
 
     def count(name: str) -> int | None:
@@ -29,14 +30,14 @@ def record(life: Life, seconds: float, cpu_seconds: float) -> dict[str, Any]:
         "agent": entry.label,
         "agent_source": entry.code.given,
         "agent_class": entry.code.class_name,
-        "agent_code": entry.code.version,
+        "agent_code": entry.agent_code,
         "needs": entry.needs,
-        "settings": json.dumps(entry.settings, sort_keys=True),
+        "settings": json.dumps(entry.identifying, sort_keys=True),
         "overrides": json.dumps(entry.overrides, sort_keys=True),
         "tuning": json.dumps(entry.tuning, sort_keys=True),
         "suite": entry.suite.name,
         "suite_version": entry.suite.version,
-        "suite_hash": entry.suite.fingerprint(entry.budget),
+        "suite_hash": entry.suite_hash,
         "budget": entry.budget,
         "official": entry.official,
         "unit": life.budget.unit,
@@ -52,6 +53,7 @@ def record(life: Life, seconds: float, cpu_seconds: float) -> dict[str, Any]:
         "memory": _peak_memory(),
         "device": entry.public.device,
         "versions": _versions(),
+        "inputs": inputs.text(),
         **life.recorder.tables,
     }
 

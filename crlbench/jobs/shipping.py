@@ -5,14 +5,13 @@ A job may start hours after the command, when she has edited her files, or where
 
 import contextlib
 import dataclasses
-import inspect
 from dataclasses import dataclass
 from pathlib import Path
 
 import cloudpickle
 
 from .. import __version__
-from ..core.catalogue import Form, Pickled, versions_of
+from ..core.catalogue import InFile, Origin, Pickled, source_of, versions_of
 from ..core.run import Entry
 from ..core.user_code import Source
 
@@ -27,13 +26,13 @@ class Packed:
 
     @classmethod
     def of(cls, source: Source) -> "Packed":
-        code_hash, local, _ = source.scan()
+        local, _ = source.scan()
         files = {_place(name, path): path.read_bytes() for name, path in local.items()}
-        return cls(source, code_hash, files)
+        return cls(source, source.hash(), files)
 
     def is_in_place(self) -> bool:
         with contextlib.suppress(OSError, SyntaxError, ValueError):
-            return self.source.scan()[0] == self.code_hash
+            return self.source.hash() == self.code_hash
         return False
 
     def unpack(self, folder: Path) -> Source:
@@ -51,36 +50,41 @@ def _place(module: str, path: Path) -> str:
 @dataclass(frozen=True)
 class Parcel:
     entry: Entry
-    agent: Packed | None
+    agents: list[Packed | None]  # for each of its origins
     environments: list[Packed]  # that lie beside her suite
     version: str = __version__
 
     @classmethod
     def of(cls, entry: Entry) -> "Parcel":
-        code, agent = entry.code, None
-        if isinstance(code.origin, Source):
-            agent = Packed.of(code.origin)
-        elif isinstance(hers := code.origin, type) and not hers.__module__.startswith("crlbench."):
-            file = getattr(inspect.getmodule(hers), "__file__", None)  # a notebook has none
-            agent = Packed.of(Source.of_file(Path(file))) if file else None
-            roots = agent.source.roots if agent else (str(Path.cwd()),)
-            code = dataclasses.replace(code, origin=Pickled(cloudpickle.dumps(hers), roots))
-        beside = (Source.beside(module, entry.suite.path.parent) for module in entry.suite.code)
-        environments = [Packed.of(source) for source in beside if source]
-        return cls(dataclasses.replace(entry, code=code), agent, environments)
+        sources, origins = [source_of(one) for one in entry.code.origins], list(entry.code.origins)
+        for i, (hers, source) in enumerate(zip(origins, sources, strict=True)):
+            if isinstance(hers, type) and not hers.__module__.startswith("crlbench."):
+                roots = source.roots if source else (str(Path.cwd()),)  # a notebook has no file
+                origins[i] = Pickled(cloudpickle.dumps(hers), roots)
+        code = dataclasses.replace(entry.code, origins=tuple(origins))
+        agents = [Packed.of(source) if source else None for source in sources]
+        return cls(
+            dataclasses.replace(entry, code=code), agents, [*map(Packed.of, entry.suite.sources)]
+        )
 
     def open(self, folder: Path) -> Entry:
         """The entry, with the files where they are if unchanged, since data may lie beside them."""
         code, suite = self.entry.code, self.entry.suite
         if self.version != __version__:
             raise RuntimeError(f"This machine has crlbench {__version__}, not {self.version}.")
-        if isinstance(code.origin, Form) and f"v{versions_of(code.load())}" != code.version:
+        if code.is_reference and f"v{versions_of(code.load())}" != code.version:
             raise RuntimeError(f"This machine has another version of {code.name}.")
-        if self.agent and not self.agent.is_in_place():
-            origin: Source | Pickled = self.agent.unpack(folder / "agent")
-            if isinstance(code.origin, Pickled):
-                origin = Pickled(code.origin.content, origin.roots)
-            code = dataclasses.replace(code, origin=origin)
+
+        def placed(origin: Origin, packed: Packed | None) -> Origin:
+            if packed is None or packed.is_in_place():
+                return origin
+            source = packed.unpack(folder / "agent")
+            if isinstance(origin, InFile):
+                return InFile(source, source.hash(), origin.class_name)
+            assert isinstance(origin, Pickled)
+            return Pickled(origin.content, source.roots)
+
+        code = dataclasses.replace(code, origins=tuple(map(placed, code.origins, self.agents)))
         if not all(packed.is_in_place() for packed in self.environments):
             for packed in self.environments:
                 packed.unpack(folder / "suite")

@@ -45,7 +45,11 @@ def command_of(run: Mapping[str, Any], pairs: Collection[tuple[int, int]] = ()) 
     """The words of the command on a card, from any row of its entry's runs."""
     source, overrides = run["agent_source"], json.loads(run["overrides"])
     words = command_for(source, run["suite"], run["budget"], overrides, pairs)
-    if run["agent"] not in (source, source.rpartition(":")[2]):
+    if run["agent"] not in (
+        source,
+        "+".join(part.rpartition(":")[2] for part in source.split("+")),
+        source.rpartition(":")[2],
+    ):
         words.append(f"--name={run['agent']}")
     return words
 

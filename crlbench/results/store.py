@@ -48,6 +48,7 @@ RUN_COLUMNS = {
     "memory": _WHOLE,
     "device": _TEXT,
     "versions": _TEXT,
+    "inputs": _TEXT,
 }
 TABLES = {
     "curves": {
@@ -119,6 +120,8 @@ def read(path: Path) -> pa.Table:
                 f"{path} has results format {version}, and this crlbench reads up to "
                 f"{FORMAT_VERSION}. Upgrade crlbench."
             )
+        if "inputs" not in table.schema.names:  # as in the results of 0.2.0
+            table = table.add_column(len(RUN_COLUMNS) - 1, "inputs", [["{}"] * len(table)])
         _check_columns(table)
     except (pa.ArrowException, OSError, KeyError, TypeError, ValueError, RecursionError) as error:
         cause = str(error).splitlines()[0][:100]
@@ -154,6 +157,6 @@ def _check_columns(table: pa.Table) -> None:
     columns = zip(schema.names, table.columns, strict=True)
     if any(column.null_count and name not in _OPTIONAL for name, column in columns):
         raise ValueError("a run lacks a required value")
-    for name in ("settings", "overrides", "tuning", "versions"):
+    for name in ("settings", "overrides", "tuning", "versions", "inputs"):
         if not all(isinstance(json.loads(text), dict) for text in set(table[name].to_pylist())):
             raise ValueError(f"column {name} does not hold JSON objects")

@@ -14,6 +14,7 @@ import polars as pl
 from polars import col
 
 from ..core.errors import UsageError, unknown
+from ..core.inputs import listed
 from ..core.settings import as_text
 from ..core.suite import Suite
 from ..results.cards import Card, read_card
@@ -22,6 +23,7 @@ from . import metrics
 from .constants import TaskConstants
 from .integrity import require_whole
 from .metrics import Metric
+from .sameness import made_alike
 from .statistics import Estimate, Statistic, estimate
 
 Status = Literal["complete", "incomplete", "unofficial"]
@@ -148,13 +150,23 @@ def add_runs(
     if pairs is not None:
         wanted = pl.DataFrame(list(pairs), {"sequence": int, "seed": int}, orient="row")
         runs = runs.join(wanted, on=wanted.columns, how="semi")
-    outdated, ranges = 0, metrics.ranges(suite)
+    outdated, ranges, alike = 0, metrics.ranges(suite), []
+    for (suite_hash, length), group in runs.group_by("suite_hash", "task_length"):
+        forms = suite, suite.with_steps(budget, length)
+        made_on = next((one for one in forms if one.is_behind(suite_hash, budget)), None)
+        if made_on is None:
+            outdated += len(group)
+        else:
+            alike.append(group.with_columns(suite_hash=pl.lit(made_on.fingerprint(budget))))
+    current = pl.concat([runs.clear(), *alike])
+    runs, changed = made_alike(current, suite)
+    if changed:
+        board.notes.append(
+            f"Left out: {len(current) - len(runs)} of your runs, since {listed(changed)} changed."
+        )
     for (suite_hash, length), group in runs.sort("run_id").group_by("suite_hash", "task_length"):
         official = suite_hash == suite.fingerprint(budget)
         made_on = suite if official else suite.with_steps(budget, length)
-        if suite_hash != made_on.fingerprint(budget):
-            outdated += len(group)
-            continue
         pool = results.where(col("run_id").is_in(group["run_id"].implode()))
         require_whole(pool, made_on, budget)
         scores = metrics.score_runs(pool, suite.kind, board.constants if official else {})
@@ -162,8 +174,8 @@ def add_runs(
             scores = scores.join(metrics.score_measures(pool, suite), on="run_id")
         scores = scores.join(group.drop("sequence", "seed"), on="run_id").sort("seed", "sequence")
         grid = set(suite.grid(budget))
-        listed = [pair in grid for pair in scores.select("sequence", "seed").iter_rows()]
-        for every in scores.with_columns(on_grid=pl.Series(listed)).partition_by("entry_id"):
+        on_grid = [pair in grid for pair in scores.select("sequence", "seed").iter_rows()]
+        for every in scores.with_columns(on_grid=pl.Series(on_grid)).partition_by("entry_id"):
             status: Status = "incomplete" if official else "unofficial"
             if official and every["on_grid"].sum() == len(grid):
                 status = "complete"

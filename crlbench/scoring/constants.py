@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import RootModel
 
 from ..core.files import Declaration, read_declaration, write_text
+from ..core.inputs import differing, on_disk
 from ..core.suite import Suite
 
 Term = Literal["performance", "forgetting", "transfer"]
@@ -30,6 +31,7 @@ class Constants(Declaration):
     suite_hash: str
     seeds: list[int]
     tasks: dict[str, TaskConstants]
+    inputs: dict[str, str] = {}  # of a user's environments
 
 
 _File = RootModel[dict[str, Constants]]
@@ -47,7 +49,9 @@ def _read(suite: Suite) -> dict[str, Constants]:
 def load_constants(suite: Suite, budget: str) -> Constants | None:
     """The budget's constants, unless they were measured on a suite that has since changed."""
     found = _read(suite).get(budget)
-    return found if found and found.suite_hash == suite.fingerprint(budget) else None
+    if not (found and suite.is_behind(found.suite_hash, budget)):
+        return None
+    return None if differing(found.inputs, on_disk(found.inputs, suite.path.parent)) else found
 
 
 def task_constants(suite: Suite, budget: str) -> dict[str, TaskConstants]:

@@ -47,6 +47,9 @@ class Separate:
     def step(self, actions: Array) -> Outcomes:
         plain = actions.tolist() if self.discrete else actions.copy()
         try:
+            if len(plain) == 1:  # as in most suites, where the zips below would be a waste
+                after, reward, terminated, truncated, info = self.envs[0].step(plain[0])
+                return [after], [reward], [terminated], [truncated], [info]
             outcomes = [env.step(action) for env, action in zip(self.envs, plain, strict=True)]
             after, rewards, terminated, truncated, infos = zip(*outcomes, strict=True)
         except ValueError as error:

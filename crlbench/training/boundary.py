@@ -24,6 +24,14 @@ def named(suite: Suite, task: str) -> str:
     return f"The environment {suite.tasks[task].env!r} of task {task!r}"
 
 
+def within(values: Array, first: int, count: int) -> bool:
+    """Whether all are among `count` integers. For few rows, a plain loop is far the quickest."""
+    for value in values.tolist():  # noqa: SIM110
+        if not 0 <= value - first < count:
+            return False
+    return True
+
+
 class Boundary:
     """Agents see arrays, and discrete spaces that start at 0, whatever the environment has."""
 
@@ -96,11 +104,9 @@ class Boundary:
                 f"gave an observation{where} with NaN in it. Look for a division by zero or a "
                 "simulation that diverges, and end the episode before it does."
             )
-        if type(space) is spaces.Discrete:
-            first, count = int(space.start), int(space.n)
-            for value in array.tolist():
-                if not 0 <= value - first < count:
-                    raise self._mismatch(where, f"of {value}", space)
+        if type(space) is spaces.Discrete and not within(array, int(space.start), int(space.n)):
+            stray = next(value for value in array.tolist() if value not in space)
+            raise self._mismatch(where, f"of {stray}", space)
         return array
 
     def _cast(self, space: Any, array: Array, rows: Any, where: str) -> Array:

@@ -13,26 +13,16 @@ from ..core.attributes import members, restore_attributes, set_attributes
 from ..core.errors import UsageError, missing_extra
 from ..core.protocol import Spec
 from ..core.randomness import isolated
-from ..core.suite import Suite, imported
+from ..core.suite import Suite
 from .boundary import Boundary, named
 
 Env = gym.Env[Any, Any]
-_imported = imported
-
-
-def find_modules(suite: Suite) -> None:
-    """Let the environment modules that lie beside a user's suite be imported."""
-    for module in suite.code.keys() & suite.modules:
-        if _imported.setdefault(module, suite.code[module]) != suite.code[module]:
-            raise UsageError(f"{module} changed after it was imported. Restart Python.")
-        if str(suite.path.parent) not in sys.path:
-            sys.path.insert(0, str(suite.path.parent))
 
 
 def make_vector_env(
     suite: Suite, task: str, rows: int, run_seed: int = 0
 ) -> VectorEnv[Any, Any, Any]:
-    find_modules(suite)
+    suite.find_modules()
     env = suite.tasks[task].make(suite.arguments(run_seed), rows)
     if env.metadata.get("autoreset_mode") != AutoresetMode.SAME_STEP:
         raise ValueError("a vectorised suite needs the autoreset mode SAME_STEP")
@@ -40,7 +30,7 @@ def make_vector_env(
 
 
 def make_env(suite: Suite, task: str, run_seed: int = 0) -> Env:
-    find_modules(suite)
+    suite.find_modules()
     return suite.tasks[task].make(suite.arguments(run_seed))
 
 

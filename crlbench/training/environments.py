@@ -3,7 +3,7 @@
 import math
 import sys
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from ..core.protocol import Array, Step
 from ..core.randomness import OwnGenerators, derive
 from ..core.suite import LIFE_LOST, RAW_REWARD, SUCCESS_KEYS, Suite
 from .batches import Info, Separate, Vectorised
-from .boundary import Boundary, named
+from .boundary import Boundary, named, within
 from .building import switch_env
 
 
@@ -59,8 +59,7 @@ def checked(actions: Any, space: spaces.Space[Any], rows: int) -> Array:
     if array.shape != (shape := (rows, *(space.shape or ()))):
         raise InvalidActionError(f"Actions must have shape {shape}, not {array.shape}: {actions!r}")
     if isinstance(space, spaces.Discrete):
-        count = int(space.n)
-        valid = array.dtype.kind in "iu" and all(0 <= action < count for action in array.tolist())
+        valid = array.dtype.kind in "iu" and within(array, 0, int(space.n))
     else:
         if isinstance(space, spaces.Box) and space.dtype.kind == array.dtype.kind == "f":
             array = array.astype(space.dtype)
@@ -98,7 +97,7 @@ class Environments:
         if draws is None:
             draws = frozenset({"python", "numpy"} | ({"torch"} & sys.modules.keys()))
         self.generators = OwnGenerators(derive(seeds[0], "globals"), draws)
-        kind = Vectorised if suite.vectorised else Separate
+        kind: Callable[..., Any] = Vectorised if suite.vectorised else Separate
         self.batch: Any = self.generators.call(
             kind, suite, tasks, seeds, run_seeds or [0] * len(tasks)
         )

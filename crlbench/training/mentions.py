@@ -7,13 +7,12 @@ import random
 import re
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from types import CodeType
 from typing import Any
 
 import numpy as np
 
-from ..core.user_code import is_installed
+from ..core.libraries import is_library
 
 UNREAD = {"gymnasium", "crlbench", *sys.stdlib_module_names}
 TORCH_DRAWS = re.compile(r"rand|normal$|bernoulli|multinomial|poisson|manual_seed")
@@ -50,9 +49,7 @@ def mentions(cls: type) -> tuple[frozenset[str], frozenset[str]]:
 def _is_worth_reading(module: str, packages: set[str]) -> bool:
     """The environment's own packages, and the user's code."""
     package, file = module.split(".")[0], getattr(sys.modules.get(module), "__file__", None)
-    return package not in UNREAD and (
-        package in packages or not file or not is_installed(Path(file))
-    )
+    return package not in UNREAD and (package in packages or not file or not is_library(file))
 
 
 def _named(code: CodeType, names: dict[str, Any]) -> Iterator[Any]:

@@ -108,7 +108,10 @@ class PredictionRecorder(Recorder):
 
     def __init__(self, run: Run, agent: Any) -> None:
         super().__init__(run, agent)
-        self.truths = {task: true_values(self.suite, task) for task in self.run.distinct_tasks}
+        self.truths = {
+            task: true_values(self.suite, task, run.run_seed(task))
+            for task in self.run.distinct_tasks
+        }
 
     def episode(self, position: int, episode: Episode) -> None:
         task = self.run.tasks[position]

@@ -95,7 +95,8 @@ class _Play:
                 "Give it in kwargs, or stop reset from setting it."
             )
         self.parts = [part for one in (self.env, *members(self.env)) for part in layers(one)]
-        draws, strings = zip(*(mentions(type(part)) for part in self.parts), strict=True)
+        classes: set[type] = {type(part) for part in self.parts}
+        draws, strings = zip(*map(mentions, classes), strict=True)
         self.draws, self.known = frozenset().union(*draws), set().union(*strings)
         self.normalisers = [
             (part, _statistics(part))

@@ -3,18 +3,19 @@
 import re
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from pytest import approx
-from scipy import stats
+from scipy import special, stats
 from toys import Cue, assert_same_tables, cue_suite
 
 import crlbench
 from crlbench import Spec, Step
-from crlbench.agents import dqn, networks
-from crlbench.agents.ownership import Ownership
-from crlbench.agents.probe import FAST, FRESH, META, Probe, choose
-from crlbench.agents.replay import Replay
+from crlbench.agents import dqn, methods
+from crlbench.agents.methods.probe import FAST, FRESH, META, Probe, choose
+from crlbench.agents.networks import kernel
+from crlbench.agents.shared.replay import Replay
 from crlbench.core.run import Run
 from crlbench.core.suite import Evaluation
 from crlbench.jobs.planning import make_entry
@@ -104,12 +105,14 @@ def test_on_minatar_each_agent_gets_the_budgets_steps_however_much_it_is_evaluat
 def test_the_pytorch_path_gives_the_compiled_paths_life(agent, monkeypatch):
     def final_outputs():
         *_, life = lives(agent, cue_suite(steps=90), **settings)
-        return life.agent.policy(0).outputs(STATES), type(life.agent.online).__name__
+        policy = life.agent.policy(0)
+        outputs = policy.logits if agent == "fame" else policy.action_values
+        return outputs(STATES), type(life.agent.online).__name__
 
     own = {"fame": {"meta_updates": 5}, "pt-dqn": {"period": 70}}.get(agent, {})
     settings = {"learning_rate": 1e-4} | own
     compiled, name = final_outputs()
-    monkeypatch.setattr(networks, "_suits_kernel", lambda architecture: False)
+    monkeypatch.setattr(kernel, "serves", lambda *sizes: False)
     pytorch, other_name = final_outputs()
     assert (name, other_name) == ("CompiledNetwork", "TorchNetwork")
     np.testing.assert_allclose(pytorch, compiled, atol=1e-3)
@@ -130,15 +133,15 @@ def test_the_paper_presets_are_the_published_settings():
 
 def test_targets_bootstrap_unless_the_episode_terminated():
     agent = dqn.DQN(SPEC)
-    states = agent.encode(STATES[:2])[None]
-    batch = dqn.Batch(states, None, np.array([[1.0, 2.0]]), states, np.array([[False, True]]))
-    assert agent.targets(batch)[0] == approx([1 + 0.5 * agent.target(states)[0, 0].max(), 2])
+    states = agent.encode(STATES[:2])
+    batch = dqn.Batch(states, None, np.array([1.0, 2.0]), states, np.array([False, True]))
+    assert agent.targets(batch) == approx([1 + 0.5 * agent.target(states)[0].max(), 2])
 
 
 def test_targets_come_from_a_network_that_is_copied_only_every_so_often():
     agent, rng = dqn.DQN(SPEC, batch_size=8, target_every=50), np.random.default_rng(0)
-    states = agent.encode(STATES)[None]
-    batch = dqn.Batch(states, None, np.zeros((1, 64)), states, np.zeros((1, 64), bool))
+    states = agent.encode(STATES)
+    batch = dqn.Batch(states, None, np.zeros(64), states, np.zeros(64, bool))
     at_birth = 0.5 * agent.online(states).max(-1)
     feed(agent, 49, rng)
     assert np.abs(0.5 * agent.online(states).max(-1) - at_birth).min() > 1e-4
@@ -158,9 +161,10 @@ def test_replay_is_a_ring_sampled_uniformly():
     replay = Replay(1500)
     for number in range(4000):
         replay.add(np.array([number]))
-    assert replay.in_order()[0].tolist() == [list(range(2500, 4000))]
-    (drawn,) = replay.sample(30_000, [np.random.default_rng(0)])
-    assert stats.chisquare(np.bincount(drawn[0] - 2500, minlength=1500)).pvalue > 0.01
+    assert replay.in_order()[0].tolist() == list(range(2500, 4000))
+    (drawn,) = replay.sample(30_000, np.random.default_rng(0))
+    assert stats.chisquare(np.bincount(drawn - 2500, minlength=1500)).pvalue > 0.01
+    assert set(replay.sample(500, np.random.default_rng(0), newest=3)[0]) == {3997, 3998, 3999}
 
 
 def test_what_each_baseline_keeps_at_a_boundary():
@@ -168,12 +172,12 @@ def test_what_each_baseline_keeps_at_a_boundary():
         agent = cls(Spec(SPEC.observation_space, SPEC.action_space, num_tasks=2))
         agent.begin_task(0)
         feed(agent, 80, np.random.default_rng(0))
-        before = agent.online.weights()[0]
+        before = agent.online.weights()
         agent.begin_task(task)
-        same, shape = agent.online.weights()[0] == before, agent.architecture
+        same, head = agent.online.weights() == before, agent.online.mask(*agent.online.head)
         assert len(agent.replay) == 0
-        kept = [same[shape.mask(layers)].all() for layers in (shape.trunk, [shape.head])]
-        return *kept, agent.online.optimiser.steps[0] > 0
+        kept = same[~head].all(), same[head].all()
+        return *kept, agent.online.steps > 0
 
     assert cross(dqn.Reset, None) == (False, False, False)
     assert cross(dqn.Finetune, None) == (True, True, True)
@@ -194,18 +198,20 @@ def test_packnets_outputs_for_a_task_are_bit_identical_until_its_revisit():
 
 
 def test_each_task_claims_the_largest_free_weights():
-    owners = Ownership(9, layers=[slice(0, 6)], biases=[slice(6, 8)], tasks=3)
-    owners.claim(np.array([1, -6, 2, 5, 0, 3, 0, 0, 0]))
-    owners.claim(np.array([4, 9, -3, 9, 1, 2, 0, 0, 0]))
-    assert np.flatnonzero(owners.owned_by(0)).tolist() == [1, 3, 6, 7]
-    assert np.flatnonzero(owners.owned_by(1)).tolist() == [0, 2]
-    assert np.flatnonzero(owners.used_by(0)).tolist() == [1, 3, 6, 7, 8]
-    assert np.flatnonzero(owners.free()).tolist() == [4, 5]
+    spec = Spec(gym.spaces.Discrete(3), SPEC.action_space, steps_per_task=10, num_tasks=3)
+    (packnet,) = dqn.PackNet(spec, units=2).methods
+    first, weights = packnet.network.parts["0.weight"], packnet.network.weights()
+    for weights[first] in [1, -6, 2, 5, 0, 3], [4, 9, -3, 9, 1, 2]:
+        packnet.claim(weights)
+    owners = packnet.network.named(packnet.owner)
+    assert np.minimum(owners["0.weight"], 9).ravel().tolist() == [1, 0, 1, 0, 9, 9]
+    assert not owners["0.bias"].any() and (owners["2.weight"] == -1).all()
+    assert np.flatnonzero(packnet.used_by(0)[first]).tolist() == [1, 3]
 
 
 def test_pt_dqn_moves_p_towards_the_sum_and_then_decays_t():
     agent, rng = dqn.PTDQN(SPEC, period=129, permanent_rate=0.01), np.random.default_rng(0)
-    states, start = agent.encode(STATES)[None], agent.permanent.weights()
+    states, start = agent.encode(STATES), agent.permanent.weights()
     feed(agent, 129, rng)
     np.testing.assert_array_equal(agent.permanent.weights(), start)
     total, old, transient = (
@@ -213,12 +219,12 @@ def test_pt_dqn_moves_p_towards_the_sum_and_then_decays_t():
         agent.permanent(states),
         agent.online.weights(),
     )
-    assert agent.policy(None).action_values(STATES) == approx(total[0])  # before the decay
+    assert agent.policy(None).action_values(STATES) == approx(total)  # before the decay
     agent.act(STATES[:1])
     np.testing.assert_array_equal(agent.online.weights(), np.float32(0.75) * transient)
     assert np.mean((agent.permanent(states) - total) ** 2) < 0.9 * np.mean((old - total) ** 2)
     assert len(agent.replay) == 129
-    assert agent.policy(None).action_values(STATES) == approx(agent.action_values(states)[0])
+    assert agent.policy(None).action_values(STATES) == approx(agent.action_values(states))
 
 
 def test_pt_dqn_consolidates_once_in_each_period(monkeypatch):
@@ -244,7 +250,7 @@ def test_the_released_pt_dqn_keeps_only_p_at_a_switch_and_is_evaluated_on_it():
     np.testing.assert_array_equal(switched.permanent.weights(), going_on.permanent.weights())
     assert abs(np.corrcoef(switched.online.weights(), going_on.online.weights())[0, 1]) < 0.1
     assert len(switched.replay) == 0
-    alone = switched.permanent(switched.encode(STATES)[None])[0]
+    alone = switched.permanent(switched.encode(STATES))
     assert switched.policy(None).action_values(STATES) == approx(alone)
 
 
@@ -261,11 +267,11 @@ def test_a_subclass_is_told_what_it_says_it_needs_and_keeps_its_network(base):
 
 def test_pt_dqn_learns_the_error_of_the_sum():
     agent = dqn.PTDQN(SPEC)
-    states = agent.encode(STATES[:1])[None]
-    batch = dqn.Batch(states, np.array([[2]]), np.array([[1.0]]), states, np.array([[False]]))
-    q = agent.action_values(states)[0, 0]
+    states = agent.encode(STATES[:1])
+    batch = dqn.Batch(states, np.array([2]), np.array([1.0]), states, np.array([False]))
+    q = agent.action_values(states)[0]
     gradient = agent.loss_gradient(agent.online(states), agent.targets(batch), batch)
-    assert gradient[0, 0] == approx([0, 0, 2 * (q[2] - 1 - 0.5 * q.max())], abs=1e-6)
+    assert gradient[0] == approx([0, 0, 2 * (q[2] - 1 - 0.5 * q.max())], abs=1e-6)
 
 
 def test_a_probe_scores_finished_pieces():
@@ -302,35 +308,42 @@ def test_fame_chooses_meta_for_a_task_that_only_meta_remembers():
 
 
 def test_fame_clones_only_after_choosing_meta_and_only_for_a_while():
-    agent = dqn.Fame(SPEC, cloning_steps=5, cloning_weight=2.0)
-    agent.candidates = [agent.online]
-    states = agent.encode(STATES[:1])[None]
-    batch, q = dqn.Batch(states, np.array([[0]]), None, None, None), agent.online(states)
-    softmax = lambda x: np.exp(x) / np.exp(x).sum()  # noqa: E731
-    pull = 2 * (softmax(q) - softmax(agent.meta(states)))
-    for choice, later, expected in (FAST, 1, 0 * pull), (META, 5, pull), (META, 6, 0 * pull):
-        agent.warm_up(np.array([choice]))
-        feed(agent, later - 1, np.random.default_rng(0))  # too few steps to learn from
-        assert agent.loss_gradient(q, q[..., 0], batch) == approx(expected, abs=1e-6)
+    def pulls(choice):
+        """What each of six updates adds to DQN's gradient, and what cloning should add."""
+        agent = dqn.Fame(SPEC, cloning_steps=5, cloning_weight=2.0, update_every=1, batch_size=1)
+        (fame,), found = agent.methods, []
+        fame.warm_up(choice)
+        agent.loss_gradient = lambda values, targets, batch: 0 * values
+        agent.online.descend = lambda gradient, rate: found.append(gradient[0])
+        for _ in range(6):
+            one, no = STATES[:1], np.array([False])
+            agent.observe(Step(one, np.array([0]), np.array([0.0]), one, no, no))
+        q, logits = (network(agent.encode(one))[0] for network in (agent.online, fame.meta))
+        return np.array(found), 2 * (special.softmax(q) - special.softmax(logits))
+
+    assert not pulls(FAST)[0].any()
+    found, pull = pulls(META)
+    assert found == approx(np.array([pull] * 5 + [0 * pull]), abs=1e-6)
 
 
 def test_a_guide_acts_less_and_less_for_a_fresh_learner_that_learns_by_dqn_alone():
     agent = dqn.FameGuided(SPEC, guide_steps=1000, epsilon=0)
-    agent.candidates = [fresh := agent.network(agent.new_weights())]
-    agent.meta = lambda states: np.eye(3)[None, [(fresh(states).argmax() + 1) % 3]]
-    agent.warm_up(np.array([META]))
+    (guided,) = agent.methods
+    guided.candidates = [fresh := agent.online.copy(agent.new_weights())]
+    guided.meta = lambda states: np.eye(3)[[(fresh(states).argmax() + 1) % 3]]
+    guided.warm_up(META)
     np.testing.assert_array_equal(agent.online.weights(), fresh.weights())
-    assert type(agent).loss_gradient is dqn.DQN.loss_gradient
-    own = fresh(agent.encode(STATES[:1])[None]).argmax()
+    assert not agent.teachers
+    own = fresh(agent.encode(STATES[:1])).argmax()
     for agent.steps, share in (0, 1), (250, 0.75), (750, 0.25), (1000, 0):
         led = [agent.act(STATES[:1])[0] != own for _ in range(500)]
         assert np.mean(led) == approx(share, abs=0.06 if 0 < share < 1 else 0)
 
 
 def test_fame_guided_needs_only_what_a_users_file_can_import():
-    text = Path(dqn.fame_guided.__file__).read_text()
+    text = Path(methods.fame_guided.__file__).read_text()
     text = text.replace("..settings", "crlbench.agents.settings")
-    Path("hers.py").write_text(re.sub(r"from \.[\w.]+", "from crlbench.agents.dqn", text))
+    Path("hers.py").write_text(re.sub(r"from \.[\w.]+", "from crlbench.agents.methods", text))
     suite, settings = cue_suite(steps=240, sequence="aba"), {"meta_updates": 50}
     ours, hers = (
         crlbench.evaluate(agent, suite, settings=settings)
@@ -341,11 +354,11 @@ def test_fame_guided_needs_only_what_a_users_file_can_import():
 
 
 def test_fames_store_is_thinned_evenly():
-    agent = dqn.Fame(SPEC, store_size=12)
+    (agent,) = dqn.Fame(SPEC, store_size=12).methods
     for _ in range(3):
-        agent.store.add([np.arange(8)[None], np.arange(8)[None]])
-    assert [actions.shape[1] for _, actions in agent.store.tasks] == [4, 4, 4]
-    assert agent.store.tasks[2][1].tolist() == [[0, 2, 4, 6]]
+        agent.store.add([np.arange(8), np.arange(8)])
+    assert [len(actions) for _, actions in agent.store.tasks] == [4, 4, 4]
+    assert agent.store.tasks[2][1].tolist() == [0, 2, 4, 6]
 
 
 def test_divergence_names_the_step_size(capsys):

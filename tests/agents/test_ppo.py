@@ -73,7 +73,7 @@ def noise(space, steps, rows=2):
 def weights_of(model):
     """Stable-Baselines3's weights, in our names and layouts."""
     policy = model.policy
-    layers = {"logits": policy.action_net, "value": policy.value_net}
+    layers = {}
     if convolutions := getattr(policy.features_extractor, "cnn", None):
         layers |= {f"conv{i}": convolutions[2 * i] for i in range(3)}
         layers["dense"] = policy.features_extractor.linear[0]
@@ -83,6 +83,7 @@ def weights_of(model):
             "critic": policy.mlp_extractor.value_net,
         }
         layers |= {f"{name}{i}": tower[2 * i] for name, tower in towers.items() for i in range(2)}
+    layers |= {"logits": policy.action_net, "value": policy.value_net}
     named = {}
     for name, layer in layers.items():
         weight = layer.weight.detach()
@@ -121,12 +122,12 @@ def assert_learns_as_stable_baselines_does(space, device):
         clip=0.002,
         entropy_weight=0.1,
     )
-    agent.weights.load(start := agent.weights.flatten(weights_of(model)))
+    agent.online.load(start := agent.online.flatten(weights_of(model)))
     model.learn(2 * 40)
     feed(agent, envs)
     assert model.logger.name_to_value["train/clip_fraction"] > 0 and agent.updates == 6
-    wanted = agent.weights.flatten(weights_of(model)) - start
-    error = agent.weights.weights() - start - wanted
+    wanted = agent.online.flatten(weights_of(model)) - start
+    error = agent.online.weights() - start - wanted
     assert np.linalg.norm(error) < (1e-3 if device == "cpu" else 5e-2) * np.linalg.norm(wanted)
 
 
@@ -200,8 +201,8 @@ def test_the_paper_preset_is_the_papers_network_and_schedule():
     agent = Reset(entry.public, **entry.settings)
     assert agent.parameter_count == 1_687_719
     assert (agent.rollout_steps, agent.epochs, agent.minibatches) == (1024, 4, 4)
-    for name, gain in ("conv1", math.sqrt(2)), ("logits", 0.01), ("value", 1):
-        rows = agent.weights[f"{name}.weight"].detach().flatten(1) / gain
+    for name, gain in ("towers.0.0.2", math.sqrt(2)), ("logits", 0.01), ("value", 1):
+        rows = agent.network.get_parameter(f"{name}.weight").detach().flatten(1) / gain
         np.testing.assert_allclose(rows @ rows.T, np.eye(len(rows)), atol=1e-5)
 
 

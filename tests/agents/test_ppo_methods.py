@@ -11,13 +11,13 @@ from toys import Cue, cue_suite
 
 import crlbench
 from crlbench import Spec, Step
+from crlbench.agents.methods import FAST, FRESH, META
 from crlbench.agents.ppo import PPO, Batch, Fame, Finetune, MultiHead, PackNet, ProgNet, Reset
-from crlbench.agents.ppo.network import HEADS
-from crlbench.agents.probe import FAST, FRESH, META
 from crlbench.commands import check as checking
 from crlbench.jobs.execution import one_thread
 
 ROWS = 4
+HEADS = "logits.weight", "logits.bias", "value.weight", "value.bias"
 SMALL = {"rollout_length": 8, "epochs": 2, "minibatches": 2, "filters": 4, "units": 32}
 METHODS = [Reset, Finetune, MultiHead, PackNet, ProgNet, Fame]
 
@@ -96,13 +96,13 @@ def test_a_pickle_in_mid_rollout_goes_on_exactly(method):
     copy = pickle.loads(cloudpickle.dumps(agent))
     for one in agent, copy:
         train(one, 1, 140)
-    assert np.array_equal(agent.weights.weights(), copy.weights.weights())
+    assert np.array_equal(agent.online.weights(), copy.online.weights())
     assert agent.steps == 320  # probes included
 
 
 @pytest.mark.parametrize("method", [Finetune, MultiHead, Fame])
 def test_methods_live_the_same_first_task_as_reset(method):
-    weights = [visit(born(one), 0).weights.weights() for one in (method, Reset)]
+    weights = [visit(born(one), 0).online.weights() for one in (method, Reset)]
     assert np.array_equal(*weights)
 
 
@@ -117,18 +117,18 @@ def test_methods_live_the_same_first_task_as_reset(method):
 )
 def test_what_a_baseline_renews_at_a_boundary(method, settings, new):
     agent = visit(born(method, **settings), 0)
-    before = agent.weights.named()
+    before = agent.online.named()
     agent.begin_task(1)
     wanted = {"all": set(before), "none": set(), "heads": set(HEADS)}[new]
-    assert changed(before, agent.weights.named()) == wanted
-    assert not (agent.weights.steps or agent.weights.mean.any() or agent.weights.square.any())
+    assert changed(before, agent.online.named()) == wanted
+    assert not (agent.online.steps or agent.online.mean.any() or agent.online.square.any())
 
 
 def test_multihead_finds_a_tasks_heads_as_it_left_them():
     agent = visit(born(MultiHead), 0)
-    before = agent.weights.named()
+    before = agent.online.named()
     visit(agent, 1).begin_task(0)
-    assert changed(before, agent.weights.named()) == before.keys() - HEADS
+    assert changed(before, agent.online.named()) == before.keys() - HEADS
 
 
 @pytest.mark.parametrize("look", ["pixels", "vector"])
@@ -147,20 +147,20 @@ def test_packnet_prunes_between_rollouts_to_its_share():
     agent = born(PackNet, steps=200)  # 0.8 of it is five rollouts
     agent.begin_task(0)
     train(agent, 0, 156)
-    assert agent.weights.named()["dense.weight"].all()
+    assert agent.online.named()["towers.0.2.weight"].all()
     train(agent, 0, 44)
-    dense = agent.weights.named()["dense.weight"]
+    dense = agent.online.named()["towers.0.2.weight"]
     assert np.count_nonzero(dense) == dense.size // 3
-    assert born(PackNet, steps=220).prune_after == 160 and born(PackNet, steps=12).prune_after == 12
+    assert [born(PackNet, steps=n).methods[0].prune_after for n in (220, 12)] == [160, 12]
 
 
-@pytest.mark.parametrize("layer", ["conv0", "conv1", "conv2"])
+@pytest.mark.parametrize("layer", [0, 2, 4])
 def test_prognets_second_column_reads_every_layer_of_its_first(layer):
     agent = visit(born(ProgNet, "pixels", steps=32), 0, 1)
     before = logits(agent, 1)
-    agent.columns[0][f"{layer}.bias"] += 1
+    agent.online.module.towers[0][0].earlier[0][layer].bias += 1
     assert not np.allclose(logits(agent, 1), before)
-    sizes = [sum(x.numel() for x in column.values()) for column in agent.columns]
+    sizes = [column.count for column in agent.columns]
     laterals = 8 * 4 * 4 * 4 + 8 * 3 * 3 * 8 + 32 * 8  # each shaped like its layer, with no bias
     assert agent.parameter_count == sum(sizes) and sizes[1] == sizes[0] + laterals
 
@@ -168,7 +168,7 @@ def test_prognets_second_column_reads_every_layer_of_its_first(layer):
 def two_tasks(method, device="cpu"):
     agent = born(method, "vector", 960, device, learning_rate=0.01)
     if method is Fame:
-        agent.meta_rate = 0.03
+        agent.methods[0].meta_rate = 0.03
     return visit(agent, 0, 1)
 
 
@@ -196,9 +196,9 @@ def test_fame_is_scored_by_its_fast_learner_and_then_by_its_meta_learner():
     assert agent.updates - updates == 10 * (160 // 64)  # ten passes, after the first task too
 
     # The meta learner trains on the very inputs that it acts on.
-    ((states, _),) = agent.store.tasks
-    trained = agent.network(torch.tensor(agent.inputs(states[0])), [agent.meta.views])[0]
-    acted = agent.policy(None).logits(agent.storage.restore(states[0]))
+    ((states, _),) = agent.methods[0].store.tasks
+    trained = agent.methods[0].meta.outputs(agent.restore(states))[:, :-1]
+    acted = agent.policy(None).logits(agent.storage.restore(states))
     assert np.array_equal(trained.detach(), acted)
 
 
@@ -211,8 +211,8 @@ def test_fame_keeps_each_tasks_last_pairs_whatever_happens_to_the_rollout():
 
     lived = []
     agent = visit(born(Watched, kept_pairs=100), 0, 1)
-    for (states, actions), end in zip(agent.store.tasks, (160, 320), strict=True):
-        kept = zip(map(bytes, agent.storage.restore(states[0])), actions[0], strict=True)
+    for (states, actions), end in zip(agent.methods[0].store.tasks, (160, 320), strict=True):
+        kept = zip(map(bytes, agent.storage.restore(states)), actions, strict=True)
         assert sorted(kept) == sorted(lived[end - 100 : end])
 
 
@@ -220,36 +220,41 @@ def test_fame_keeps_each_tasks_last_pairs_whatever_happens_to_the_rollout():
 def test_fame_probes_by_playing_and_warms_up_from_the_best(best):
     agent = visit(born(Fame, steps=192, cloning_steps=64), 0)
     agent.begin_task(None)
-    before, updates = agent.weights.weights(), agent.updates
+    before, updates = agent.online.weights(), agent.updates
+    fresh = agent.methods[0].candidates[FRESH].weights()
     pictures, no = cues(agent, 0)[0][[0] * ROWS], np.zeros(ROWS, bool)
     for candidate in np.repeat([FRESH, FAST, META], 4):  # each a twelfth of the task
         rng = pickle.loads(pickle.dumps(agent.rng))
-        weights = [agent.fresh, before, agent.meta.weights()][candidate]
+        weights = [fresh, before, agent.methods[0].meta.weights()][candidate]
         actions = agent.act(pictures)
         assert np.array_equal(actions, agent.policy_of(weights)(pictures, rng))
         agent.observe(Step(pictures, actions, no + (candidate == best), pictures, no, no))
     assert agent.diagnostics() == {"warm_up": ("fresh", "fast", "meta")[best]}
     assert (agent.updates, agent.rollout, agent.schedule_steps) == (updates, [], 144)
-    assert np.array_equal(agent.weights.weights(), agent.fresh if best == FRESH else before)
-    assert bool(agent.weights.steps) == (best != FRESH)
+    assert np.array_equal(agent.online.weights(), fresh if best == FRESH else before)
+    assert bool(agent.online.steps) == (best != FRESH)
 
-    cloned, loss = [], agent.loss
-    agent.loss = lambda *given: cloned.append(len(given) == 4) or loss(*given)
-    meta = agent.meta.weights()
+    cloned, update = [], agent.update
+    agent.update = lambda *given: cloned.append(len(given) == 7) or update(*given)
+    meta = agent.methods[0].meta.weights()
     train(agent, 0, 96)
     assert cloned == [best == META] * 8 + [False] * 4
-    assert np.array_equal(agent.meta.weights(), meta) and not agent.meta.gradient.any()
+    assert np.array_equal(agent.methods[0].meta.weights(), meta)
 
 
 def test_the_cloning_loss_is_half_the_kl_from_the_meta_learner():
     agent = born(Fame, cloning_weight=3.0)
+    (fame,), losses = agent.methods, []
     fast, meta = torch.tensor([[0.5, 0.25, 0.25]] * 2), torch.tensor([[0.8, 0.1, 0.1]] * 2)
     batch = Batch(torch.tensor([0, 1]), fast.log(), torch.zeros(2), torch.tensor([1.0, 2.0]))
-    given = fast.log(), torch.zeros(2), batch
-    plain = PPO.loss(agent, *given).item()
-    assert agent.loss(*given, fast.log()).item() == plain
+    plain = PPO.loss(agent, fast.log(), torch.zeros(2), batch).item()
+    fame.warm_up(META)
+    agent.online.outputs = lambda states: torch.column_stack([fast.log(), torch.zeros(2)])
+    agent.online.minimise = lambda loss, *_: losses.append(loss.item())
+    for teacher in fast.log(), meta.log() + 7:
+        agent.update(0.1, np.zeros(2), *batch, teacher)
     kl = 0.8 * np.log(0.8 / 0.5) + 0.2 * np.log(0.1 / 0.25)
-    assert agent.loss(*given, meta.log() + 7).item() == pytest.approx(plain + 3 * kl / 2, abs=1e-5)
+    assert losses == pytest.approx([plain, plain + 3 * kl / 2], abs=1e-5)
 
 
 def test_a_task_that_ends_during_the_probe_leaves_the_meta_learner_as_it_was():
@@ -258,4 +263,7 @@ def test_a_task_that_ends_during_the_probe_leaves_the_meta_learner_as_it_was():
     agent.begin_task(None)
     train(agent, 1, 8)
     agent.end_task()
-    assert np.array_equal(logits(agent, 0), before) and len(visit(agent, 1).store.tasks) == 2
+    assert (
+        np.array_equal(logits(agent, 0), before)
+        and len(visit(agent, 1).methods[0].store.tasks) == 2
+    )

@@ -13,12 +13,12 @@ from torch import nn
 
 import crlbench
 from crlbench import Spec, Step, UsageError
-from crlbench.agents.pqn import EWC, NEC, PQN, PTQ, MinHashOnly, PTQNetwork
+from crlbench.agents.pqn import EWC, NEC, PQN, MinHashOnly, PTQMinHash, PTQNetwork
 from crlbench.agents.pqn.network import BatchRenorm, lecun_normal, rectifier
 from crlbench.agents.pqn.rollouts import epsilon_greedy
 from crlbench.core.settings import resolve
 
-FAMILY = [PQN, EWC, NEC, PTQ, PTQNetwork, MinHashOnly]
+FAMILY = [PQN, EWC, NEC, PTQMinHash, PTQNetwork, MinHashOnly]
 VECTOR = spaces.Box(0, 1, (5,))
 
 
@@ -110,7 +110,7 @@ def test_ewc_is_that_with_a_penalty_from_each_samples_own_gradient():
             fisher[name] = 0.7 * fisher[name] + 0.3 * torch.stack(gradients).square().mean(0)
             anchor[name] = 0.7 * anchor[name] + 0.3 * named[name].detach()
     weights = agent.network.weights
-    assert_same(fisher, weights.named(agent.fisher[None].numpy()), rtol=1e-3, atol=1e-8)
+    assert_same(fisher, weights.named(agent.fisher.numpy()), rtol=1e-3, atol=1e-8)
     assert_same(named, weights.named(), atol=2e-5)
 
 
@@ -161,7 +161,7 @@ def test_the_memory_alone_is_q_learning_with_decay(rows):
 
 
 def test_ptq_is_the_papers_loop():
-    agent = PTQ(spec(spaces.Discrete(4)), period=6, minibatches=1, units=8, step_size=0.4)
+    agent = PTQMinHash(spec(spaces.Discrete(4)), period=6, minibatches=1, units=8, step_size=0.4)
     model, table, records = twin(agent.network), np.zeros((4, 3), np.float32), []
     adam, states = torch.optim.Adam(model.parameters()), torch.eye(4)
     for step in random_steps(agent, 24):
@@ -182,12 +182,12 @@ def test_ptq_is_the_papers_loop():
 
 
 def test_rewards_reach_the_network_only_through_the_memory_and_only_every_k_steps():
-    agent = PTQ(spec(), period=8, minibatches=1)
+    agent = PTQMinHash(spec(), period=8, minibatches=1)
     first = agent.network.weights.weights()
     changed = [(agent.network.weights.weights() != first).any() for _ in random_steps(agent, 8)]
     assert changed == [False] * 7 + [True]
 
-    agent = PTQ(spec(), period=1, minibatches=1)
+    agent = PTQMinHash(spec(), period=1, minibatches=1)
     agent.memory.step_size = 0.0
     list(random_steps(agent, 5))
     assert agent.updates == 5 and (agent.network.weights.weights() == first).all()
@@ -255,7 +255,7 @@ def test_bad_settings_are_named():
     with pytest.raises(UsageError, match="entries must be at least"):
         NEC(spec(num_envs=64), entries=32)
     with pytest.raises(UsageError, match="discrete actions"):
-        PTQ(Spec(VECTOR, VECTOR))
+        PTQMinHash(Spec(VECTOR, VECTOR))
     with pytest.raises(FloatingPointError, match="lower step_size"), np.errstate(all="ignore"):
         list(random_steps(MinHashOnly(spec(spaces.Discrete(1)), step_size=1000), 500))
 
@@ -266,10 +266,14 @@ def test_the_published_presets():
 
     shared = {"layers": 4, "units": 1024, "learning_rate": 1e-4, "period": 32, "discount": None}
     memory = {"bins": 2048, "slots": 32, "own_weight": 0.85, "step_size": 1.3, "decay": 0.95}
-    assert settings(PTQ, "craftax", "paper") >= (shared | memory | {"minibatches": 32}).items()
-    assert settings(PTQ, "craftax", "online") >= (shared | memory | {"minibatches": 8}).items()
+    assert (
+        settings(PTQMinHash, "craftax", "paper") >= (shared | memory | {"minibatches": 32}).items()
+    )
+    assert (
+        settings(PTQMinHash, "craftax", "online") >= (shared | memory | {"minibatches": 8}).items()
+    )
     images = {"units": 1024, "bins": 128, "slots": 4, "own_weight": 1, "step_size": 0.3}
-    assert settings(PTQ, "images-0123abcd", "paper") >= (images | {"epsilon": 0.2}).items()
+    assert settings(PTQMinHash, "images-0123abcd", "paper") >= (images | {"epsilon": 0.2}).items()
 
 
 def test_ptq_recovers_from_a_switch_faster_than_pqn():

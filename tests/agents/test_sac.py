@@ -1,6 +1,7 @@
 import copy
 import dataclasses
 import math
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -11,8 +12,7 @@ from toys import aim_suite, live, write_suite
 
 import crlbench
 from crlbench import Spec, Step, UsageError
-from crlbench.agents.networks import perceptron
-from crlbench.agents.sac import SAC, Average, FameKL, FameWD, Finetune, PackNet
+from crlbench.agents.sac import SAC, Average, FameKL, FameWD, Finetune, PackNet, perceptron
 from crlbench.agents.sac.actor import Gaussian
 from crlbench.commands import check as checking
 
@@ -32,7 +32,7 @@ class Oracle:
             ]
 
         self.actor, self.critics, self.target, (self.log_alpha,) = map(
-            leaves, (agent.actor, agent.critics, agent.target, agent.temperature)
+            leaves, (agent.online, agent.critics, agent.target, agent.temperature)
         )
         parts = self.critics, self.actor, [self.log_alpha]
         self.optimisers = [torch.optim.Adam(part, agent.learning_rate) for part in parts]
@@ -84,6 +84,10 @@ def batch(rng, size=64, draws=2):
     return arrays
 
 
+def update(agent, states, actions, rewards, after, discounts, noise):
+    agent.update(noise, states, actions, rewards[:, 0], after, discounts[:, 0] == 0)
+
+
 def doubles(arrays):
     return [torch.tensor(array, dtype=float) for array in arrays]
 
@@ -92,9 +96,9 @@ def assert_matches_the_oracle(agent, updates):
     oracle, rng = Oracle(agent), np.random.default_rng(0)
     for _ in range(updates):
         arrays = batch(rng)
-        agent.graphed(*arrays)
+        update(agent, *arrays)
         oracle.update(*doubles(arrays))
-    ours = agent.actor, agent.critics, agent.target, agent.temperature
+    ours = agent.online, agent.critics, agent.target, agent.temperature
     theirs = oracle.actor, oracle.critics, oracle.target, [oracle.log_alpha]
     for network, expected in zip(ours, theirs, strict=True):
         for found, wanted in zip(network.named().values(), expected, strict=True):
@@ -114,13 +118,13 @@ def test_updates_as_a_graph_on_a_gpu_match_autograd():
 
 def test_the_published_networks_have_the_published_sizes():
     agent = SAC(Spec(BOX(-9, 9, (39,)), BOX(-1, 1, (4,))), units=256)
-    assert (agent.actor.count, agent.critics.count) == (78_088, 2 * 77_313)
-    first = agent.actor.named()["w0"][0]
+    assert (agent.online.count, agent.critics.count) == (78_088, 2 * 77_313)
+    first = agent.online.named()["0.weight"][0]
     np.testing.assert_allclose(first @ first.T, np.eye(39), atol=1e-5)
 
 
 def test_an_update_leaves_denormals_to_the_environment():
-    SAC(SPEC, units=8).graphed(*batch(np.random.default_rng(0)))
+    update(SAC(SPEC, units=8), *batch(np.random.default_rng(0)))
     assert np.float32(1e-38) / np.float32(100) > 0
 
 
@@ -136,16 +140,16 @@ def test_it_bootstraps_through_a_truncation_and_not_a_termination():
     agent = SAC(SPEC, **SMALL)
     feed(agent, 1)
     feed(agent, 1, terminated=True)
-    assert agent.replay.in_order()[-1].ravel().tolist() == pytest.approx([0.9, 0])
+    assert agent.replay.in_order()[-1].tolist() == [False, True]  # the oracle checks their use
 
 
 def test_finetunes_alpha_still_adapts_in_task_two():
     agent, alphas = Finetune(SPEC, **SMALL), []
     for task in range(2):
         agent.begin_task(None)
-        alphas.append(agent.temperature.weights()[0, 0])
+        alphas.append(agent.temperature.weights()[0])
         feed(agent, 40, task)
-        alphas.append(agent.temperature.weights()[0, 0])
+        alphas.append(agent.temperature.weights()[0])
     assert alphas[0] != alphas[1] == alphas[2] != alphas[3] and agent.updates == 2 * 11
 
 
@@ -172,26 +176,26 @@ def test_packnet_keeps_old_outputs_bit_identical_and_shares_do_not_overlap():
         kept.append(agent.policy(task).action_distribution(states))
     for task in range(3):
         np.testing.assert_array_equal(agent.policy(task).action_distribution(states), kept[task])
-    owners = agent.packing.owners[0].owner[agent.actor.parts["w1"]]
+    owners = agent.methods[0].owner[agent.online.parts["1.weight"]]
     assert [(owners == task).sum() for task in range(3)] == [32 * 32 // 3] * 3
     assert not np.array_equal(kept[0], kept[1])
 
 
-ONE_STATE = np.ones((1, 50, 5), np.float32)
+ONE_STATE = np.ones((50, 5), np.float32)
 
 
 def integrate(agent, actions, updates=800):
-    batches = agent.keep(ONE_STATE, np.broadcast_to(actions, (1, 50, 2)))
+    (fame,) = agent.methods
+    batches = fame.keep(ONE_STATE, np.broadcast_to(actions, (50, 2)))
     for update in range(updates):
-        agent.meta_rate = 1e-2 * (1 - update / updates)
-        agent.graphed_meta(*(column[0] for column in next(batches)))
-    return np.array(agent.interface.gaussian(agent.meta, ONE_STATE[0, :1]))
+        fame.update_meta(np.array(1e-2 * (1 - update / updates)), *next(batches))
+    return np.array(agent.interface.gaussian(fame.meta, ONE_STATE[:1]))
 
 
 def test_the_kl_loss_is_least_at_the_mean_and_deviation_of_u():
-    u = np.random.default_rng(0).normal([0.5, -1], [0.2, 0.6], (1, 50, 2))
+    u = np.random.default_rng(0).normal([0.5, -1], [0.2, 0.6], (50, 2))
     found = integrate(FameKL(SPEC, **FAME | {"meta_batch_size": 256}), np.tanh(u))
-    np.testing.assert_allclose(found, [u.mean(1), u.std(1)], atol=0.02)
+    np.testing.assert_allclose(found, [[u.mean(0)], [u.std(0)]], atol=0.02)
 
 
 def test_the_kl_loss_is_finite_at_the_bounds():
@@ -202,21 +206,24 @@ def test_the_kl_loss_is_finite_at_the_bounds():
 @pytest.mark.parametrize(("count_tasks", "c"), [(False, 1), (True, 2)])
 def test_the_wasserstein_loss_is_least_at_the_weighted_mean(count_tasks, c):
     agent = FameWD(SPEC, count_tasks=count_tasks, **FAME)
-    agent.store.tasks = [[ONE_STATE], [ONE_STATE]]
+    agent.methods[0].store.tasks = [[ONE_STATE], [ONE_STATE]]
     old, fast = (
-        np.array(agent.interface.gaussian(actor, ONE_STATE[0, :1]))
-        for actor in (agent.meta, agent.actor)
+        np.array(agent.interface.gaussian(actor, ONE_STATE[:1]))
+        for actor in (agent.methods[0].meta, agent.online)
     )
     np.testing.assert_allclose(integrate(agent, 0, 400), (c * old + fast) / (c + 1), atol=2e-3)
 
 
 def test_w_pulls_two_policies_together_alike_and_equal_ones_not_at_all():
-    agent = FameWD(SPEC, **FAME)
-    p, q = (Gaussian(torch.tensor([[x]])) for x in ([1.0, 0.3], [-0.5, -0.2]))
+    (fame,) = FameWD(SPEC, **FAME).methods
+    p, q = (torch.tensor([x]) for x in ([1.0, 0.3], [-0.5, -0.2]))
 
-    def pull(a, b):
-        d_mean, d_log = agent.derivatives(a, b.mean, b.deviation, 1)
-        return [float(d_mean), float(d_log / a.deviation)]
+    def pull(outputs, teacher):
+        found, a, b = [], Gaussian(outputs), Gaussian(teacher)
+        fame.meta = SimpleNamespace(forward=lambda _: outputs, descend=lambda g, _: found.append(g))
+        fame.learn_meta(0.1, torch.zeros(1, 5), b.mean, b.deviation, 1)
+        d_mean, d_z = found[0][0]
+        return [float(d_mean), float(d_z / (3.5 * (1 - a.tanh_z**2) * a.deviation))]
 
     assert pull(p, p) == [0, 0]
     assert pull(p, q) == pytest.approx([-x for x in pull(q, p)])
@@ -230,7 +237,7 @@ def test_m_grows_by_the_end_of_each_task_and_the_updates_are_counted(cls):
         agent.begin_task(None)
         feed(agent, 29)
         agent.end_task()
-        assert len(agent.store) == 20 * k
+        assert len(agent.methods[0].store) == 20 * k
     assert agent.updates == 3 * (2 + 3 + 4)
 
 
@@ -242,12 +249,12 @@ def test_the_probes_winner_becomes_the_actor(winner):
     agent.end_task()
     agent.begin_task(None)
     index = ["fresh", "fast", "meta"].index(winner)
-    expected, critics = agent.candidates[index].weights(), copy.deepcopy(agent.critics)
+    expected, critics = agent.methods[0].candidates[index].weights(), copy.deepcopy(agent.critics)
     seen, no = np.zeros((1, 5), np.float32), np.array([False])
     for step in range(30):
         agent.observe(Step(seen, agent.act(seen), np.array([step // 10 == index]), seen, no, no))
     assert agent.diagnostics() == {"warm_up": winner} and len(agent.replay) == 30
-    np.testing.assert_array_equal(agent.actor.weights(), expected)
+    np.testing.assert_array_equal(agent.online.weights(), expected)
     assert np.array_equal(agent.critics.weights(), critics.weights()) == (winner == "fast")
 
 

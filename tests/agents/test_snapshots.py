@@ -11,4 +11,5 @@ def test_a_reference_agent_behaves_as_it_did(case):
     """If the change is meant, raise the agent's version and rerun its published entries."""
     found = snapshot(case)
     for name, values in STORED[case].items():
-        assert found[name] == pytest.approx(values, rel=1e-3, abs=1e-6), name
+        exact = name in ("cost", "choices")
+        assert found[name] == (values if exact else pytest.approx(values, rel=1e-3, abs=1e-6)), name

@@ -114,10 +114,17 @@ def test_a_subclass_keeps_the_reference_agents_presets():
 
 
 @pytest.mark.parametrize("look", ["bits", "discrete"])
-def test_a_new_agent_learns(look, cli):
-    assert "my_agent.py:MyAgent" in cli("new-agent", "my-agent")
+def test_a_new_whole_agent_learns(look, cli):
+    assert "my_agent.py:MyAgent" in cli("new-agent", "my-agent", "--whole")
     results = crlbench.evaluate("my_agent.py:MyAgent", cue_suite(look, steps=800))
     assert own_scores(results)["own"].to_list() == [1, 1]
+
+
+def test_a_new_method_learns_on_the_suites_learner(cli):
+    cli("new-agent", "my-agent")
+    settings = {"anneal_steps": 150, "batch_size": 16, "strength": 1e-4}
+    results = crlbench.evaluate("my_agent.py:MyAgent", cue_suite(steps=400), settings=settings)
+    assert own_scores(results)["own"].to_list() == [1, 1] and results.runs["updates"][0] > 300
 
 
 def test_new_agent_overwrites_nothing_and_shadows_no_library(cli):

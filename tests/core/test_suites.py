@@ -91,7 +91,7 @@ def test_an_environment_can_lie_beside_the_suite():
 
     Path("elsewhere/her_envs.py").write_text("# Another environment is another suite.")
     assert "Left out: 2 of your runs" in crlbench.leaderboard(path).render()
-    with pytest.raises(UsageError, match="changed after it was imported"):
+    with pytest.raises(UsageError, match="cannot build the environment"):
         crlbench.evaluate(Fixed, path)
 
 

@@ -165,7 +165,7 @@ path = pathlib.Path("life.pickle")
 life = pickle.loads(path.read_bytes())
 while not life.finished:
     life.advance(10)
-path.write_bytes(pickle.dumps((life.recorder.tables, life.agent.meta.weights())))
+path.write_bytes(pickle.dumps((life.recorder.tables, life.agent.methods[0].meta.weights())))
 """
 
 
@@ -180,7 +180,9 @@ def test_a_run_resumes_exactly_in_a_new_process():
             life.advance(10)
     subprocess.run([sys.executable, "-c", RESUME], check=True)
     tables, weights = pickle.loads(Path("life.pickle").read_bytes())
-    assert tables == life.recorder.tables and np.array_equal(weights, life.agent.meta.weights())
+    assert tables == life.recorder.tables and np.array_equal(
+        weights, life.agent.methods[0].meta.weights()
+    )
     assert "cf_kl" in {row["kind"] for row in tables["distances"]}
 
 

@@ -1,4 +1,4 @@
-"""FAME's warm-up: let three candidates play, and choose one. Independent of the learner."""
+"""FAME's warm-up: let three candidates play, and choose one."""
 
 from typing import Literal
 
@@ -12,7 +12,7 @@ Selection = Literal["mean", "test"]
 
 
 class Probe:
-    """Each candidate plays `steps` steps in turn, in every row.
+    """Each candidate plays `steps` steps in turn, in every environment.
 
     An agent cannot reset its environment, so play is cut into pieces, at episode ends and after
     `piece_steps` steps. A candidate's results are the reward sums of its finished pieces.
@@ -46,7 +46,7 @@ class Probe:
                 self.sums[row] = self.lengths[row] = 0
 
     def pooled(self) -> list[list[float]]:
-        """Each candidate's results over all the rows, where those are one run's environments."""
+        """Each candidate's results over all the environments."""
         return [[x for row in lists for x in row] for lists in zip(*self.results, strict=True)]
 
 

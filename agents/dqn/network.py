@@ -1,0 +1,80 @@
+"""The Q-network: convolutions for grids and images, dense ReLU layers, then a linear head."""
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+from gymnasium import spaces
+
+from crlbench import Array
+
+from ..networks import Encoding, Network
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class Architecture:
+    """A grid of up to 32×32 gets MinAtar's single 3×3 convolution and one dense layer.
+
+    A larger image gets two strided convolutions. Anything else gets two dense layers.
+    """
+
+    def __init__(self, encode: Encoding, outputs: int, filters: int, units: int) -> None:
+        self.encode, self.widths, shape = encode, (filters, units), encode.shape
+        # Weights are [y, x, in, out] in a convolution, [in, out] if dense, [out, in] in the head.
+        self.shapes: list[tuple[int, ...]] = []
+        self.strides: list[int] = []
+        if len(shape) == 3 and min(shape[:2]) >= 3:
+            for size, stride in [(8, 4), (4, 2)] if min(shape[:2]) > 32 else [(3, 1)]:
+                self.shapes.append((size, size, shape[2], filters))
+                self.strides.append(stride)
+                shape = (*((side - size) // stride + 1 for side in shape[:2]), filters)
+        self.shapes.append((math.prod(shape), units))
+        self.shapes += [(units, units)] * (not self.strides) + [(outputs, units)]
+        self.is_grid = encode.kind == "bits" and self.strides == [1]
+
+    def initial(self, rng: np.random.Generator) -> dict[str, Array]:
+        """Kaiming-normal weights, and PyTorch's default biases."""
+        drawn = {}
+        for i, shape in enumerate(self.shapes):
+            outputs = shape[0] if i == len(self.shapes) - 1 else shape[-1]
+            scale = (math.prod(shape) // outputs) ** -0.5
+            drawn[f"{i}.weight"] = rng.normal(0, math.sqrt(2) * scale, shape).astype(np.float32)
+            drawn[f"{i}.bias"] = rng.uniform(-scale, scale, outputs).astype(np.float32)
+        return drawn
+
+    def network(self, weights: Mapping[str, Array], device: str) -> Network:
+        """The compiled network where it applies, else PyTorch's."""
+        if device == "cpu" and self.is_grid:
+            from ..networks import kernel
+            from ..networks.compiled import CompiledNetwork
+
+            if kernel.serves(self.encode.shape[2], *self.widths):
+                return CompiledNetwork(weights, self.encode.shape[:2], self.module)
+        from ..networks.pytorch import TorchNetwork
+
+        return TorchNetwork(self.module(weights), self.encode.inputs, device)
+
+    def module(self, weights: Mapping[str, Array]) -> "nn.Module":
+        import torch
+        from torch import nn
+
+        from ..networks.grid_encoder import GridEncoder
+        from ..networks.layers import Conv, Dense, Head
+
+        arrays = list(weights.values())
+        *hidden, head = zip(arrays[::2], arrays[1::2], strict=True)
+        trunk = nn.Sequential()
+        for (weight, bias), stride in zip(hidden, self.strides, strict=False):
+            trunk.extend([Conv(weight.transpose(3, 2, 0, 1), bias, stride), nn.ReLU()])
+        trunk.append(nn.Flatten())
+        for weight, bias in hidden[len(self.strides) :]:
+            trunk.extend([Dense(weight.T, bias), nn.ReLU()])
+        if not self.is_grid:
+            return trunk.append(Head(*head))
+        with torch.random.fork_rng(devices=[]):
+            encoder = GridEncoder(spaces.MultiBinary(self.encode.shape), *self.widths)
+        encoder.layers = nn.Sequential(*list(trunk)[:-1])
+        return nn.Sequential(encoder, nn.ReLU(), Head(*head))

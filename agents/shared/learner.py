@@ -1,0 +1,120 @@
+"""What DQN, SAC and PPO all offer to a method, so that a method is written once."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from crlbench import Array, Policy, Spec, Step
+
+from ..networks import Encoding, Network
+from .torch_view import TorchView
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class Learner(TorchView):
+    """An agent that learns one task. `online` is the network that decides its behaviour.
+
+    Here, weights are one flat array. `TorchView` offers the same learner in PyTorch's terms.
+    """
+
+    name: ClassVar[str]
+    needs = "nothing"
+    rollout_steps = 1  # that come from one policy
+
+    def __init__(self, spec: Spec, encode: Encoding, output_size: int) -> None:
+        super().__init__(spec, encode, output_size)
+        self.rng = self.weights_rng = np.random.default_rng(spec.seed)
+        self.steps = self.updates = self.parameter_count = 0
+        self.paused = False
+        self.latest: tuple[Array, Array] | None = None  # the states and actions that it last kept
+        self.teachers: dict[Network, tuple[float, int]] = {}  # each one's weight, and last step
+
+    # The agent protocol
+
+    def act(self, observations: Array) -> Array:
+        raise NotImplementedError
+
+    def observe(self, step: Step) -> None:
+        raise NotImplementedError
+
+    def policy(self, task: int | None) -> Policy:
+        return self.policy_of(self.online.weights())
+
+    # Other weights than its own
+
+    def new_weights(self) -> Array:
+        return self.draw_weights(self.online, self.weights_rng)
+
+    def new_heads(self, count: int) -> list[Array]:
+        """For each task, weights of which only the output layer is wanted."""
+        return [self.new_weights() for _ in range(count)]
+
+    def policy_of(self, weights: Array, imitated: bool = False) -> Policy:
+        """With `imitated`, they were trained by `imitate`, so their outputs are not values."""
+        raise NotImplementedError
+
+    def play(self, network: Network, observations: Array) -> Array:
+        """The actions of a copy of `online`: the greedy ones, or a draw from its distribution."""
+        raise NotImplementedError
+
+    def imitate(self, network: Network, states: Any, actions: Any, rate: Any) -> None:
+        """Give a copy of `online` one step on L = mean −log π(a|s). Call it through `graphed`."""
+        raise NotImplementedError
+
+    def restore(self, states: Array) -> Array:
+        """From states as `latest` has them, to states as `imitate` takes them."""
+        return states
+
+    def clone(self, teacher: Network, weight: float, steps: int) -> None:
+        """Add weight·KL(π_teacher ‖ π) to the loss, for this many steps. With 0, stop."""
+        self.teachers[teacher] = weight, self.steps + steps
+        self.drop_teachers(self.steps)
+        self.forget_graphs()
+
+    def drop_teachers(self, step: int) -> None:
+        """Before learning from the experience that came after this step."""
+        if any(last <= step for _, last in self.teachers.values()):
+            self.teachers = {one: term for one, term in self.teachers.items() if term[1] > step}
+            self.forget_graphs()
+
+    # The moves from which methods make their boundaries
+
+    def restart(self, weights: Array | None = None) -> None:
+        """Go on from these weights, or from its own, with a new optimiser."""
+        if weights is not None:
+            self.online.load(weights)
+        self.online.restart_optimiser()
+
+    def forget(self) -> None:
+        """Drop the experience that it holds."""
+        raise NotImplementedError
+
+    def explore(self) -> None:
+        """Go through a task's schedule again."""
+        raise NotImplementedError
+
+    def start_task(self, explore: bool = True) -> None:
+        """What Finetune does at a boundary."""
+        self.forget()
+        self.explore()
+
+    def start_over(self) -> None:
+        """As at birth."""
+        if self.steps:
+            self.restart(self.new_weights())
+        self.start_task()
+
+    def pause(self) -> None:
+        """Learn nothing until `resume`, while others play."""
+        self.paused = True
+
+    def resume(self, explore: bool = True) -> None:
+        self.paused = False
+
+    def rebuild(self, builder: Callable[["nn.Module"], "nn.Module"]) -> None:
+        before = self.online.count
+        super().rebuild(builder)
+        self.parameter_count += self.online.count - before

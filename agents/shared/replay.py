@@ -1,0 +1,60 @@
+"""The replay memory of every reference agent."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from crlbench import Array
+
+
+class Transitions(NamedTuple):
+    """What DQN and SAC replay. Each is [sample, ...], with states in their `Encoding`."""
+
+    states: Any
+    actions: Any
+    rewards: Any
+    next_states: Any
+    terminated: Any
+
+
+class Replay:
+    """A ring of records. A record is a tuple of arrays, with a row for each environment."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.clear()
+
+    def clear(self) -> None:
+        self.columns: list[Array] = []  # each [slot, environment, ...]
+        self.added = 0
+
+    def __len__(self) -> int:
+        return min(self.added, self.capacity)
+
+    def add(self, *record: Array) -> None:
+        slot = self.added % self.capacity
+        if not self.columns:
+            self.columns = [np.empty((0, *field.shape), field.dtype) for field in record]
+        if slot == len(self.columns[0]):  # grow as needed, to keep checkpoints small
+            size = min(max(2 * slot, 1024), self.capacity)
+            self.columns = [np.resize(column, (size, *column.shape[1:])) for column in self.columns]
+        for column, field in zip(self.columns, record, strict=True):
+            column[slot] = field
+        self.added += 1
+
+    def sample(
+        self, count: int, rng: np.random.Generator, newest: int | None = None
+    ) -> list[Array]:
+        """Uniform draws from all the records, or from the `newest`: columns of [sample, ...]."""
+        if not self.added:
+            raise ValueError("The replay is empty, so there are no recent states to draw.")
+        width, span = self.columns[0].shape[1], min(newest or len(self), len(self))
+        rows = (rng.random(count) * (span * width)).astype(np.intp)
+        if newest:
+            rows = (rows + (self.added - span) * width) % (self.capacity * width)
+        return [column.reshape(-1, *column.shape[2:]).take(rows, 0) for column in self.columns]
+
+    def in_order(self) -> list[Array]:
+        """A copy of everything, as columns of [sample, ...]: each environment's, oldest first."""
+        slots = np.arange(self.added - len(self), self.added) % self.capacity
+        return [np.concatenate(column[slots].swapaxes(0, 1)) for column in self.columns]

@@ -1,0 +1,292 @@
+"""Noting what a user's agent and environments really import and read, through an audit hook."""
+
+import contextlib
+import functools
+import importlib.util
+import os
+import re
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from .files import digest
+from .inputs import UNEDITED, Inputs, present
+from .libraries import is_library
+from .values import SCALARS, Values
+
+# The harness's modules that call an environment. All others call the agent.
+ENVIRONMENT = re.compile(
+    r"crlbench\.(core\.(task|suite)|training\.(bat|boundary|building|env|tri))"
+)
+TRANSPARENT = "crlbench.agents", "crlbench.suites", "crlbench.core.randomness"
+SYSTEM = re.compile(r"/(dev|proc|sys|run|etc|usr/(lib|share)\w*)/|.*(__pycache__|\.nb[ic]$)")
+# These say where and by whom a run is made, which changes no result.
+PLACEMENT = re.compile(
+    r"(SLURM|SUBMITIT|DASK|PBS|LSB|WANDB|XDG|PYTEST)_.*|.*_(VISIBLE_DEVICES|NUM_THREADS)"
+    r"|HOME|USER|LOGNAME|HOSTNAME|PWD|PATH|TERM|TMPDIR|DISPLAY"
+)
+WRITING = os.O_WRONLY | os.O_RDWR
+Key = tuple[str, str]  # an input's kind, and its name or its whole path
+
+# A module is imported once in a process, but is an input of every run that uses it.
+_led_to: defaultdict[Key, dict[Key, str]] = defaultdict(dict)  # by file: what importing it read
+# For each value: its owner, its hash as she gave it, and its hash when the harness last left it.
+_values: dict[tuple[int, str], tuple[Any, str, str]] = {}
+_watches: list["Watch"] = []
+_inside = threading.local()
+
+
+class Watch:
+    """While it is open, it notes inputs. `roots` has the folder of each side that is watched."""
+
+    def __init__(
+        self, roots: Mapping[str, Path], ignored: Iterable[Path] = (), own: Collection[str] = ()
+    ) -> None:
+        """`own` names installed packages that count as the agent's code."""
+        self.roots, self.ignored, self.own = roots, [path.resolve() for path in ignored], own
+        self.found: dict[str, dict[Key, str]] = {side: {} for side in roots}
+        self.written: set[str] = set()
+        self.imported: set[str] = set()
+        self.copying: tuple[int, int] | None = None  # the instruction that copies all of os.environ
+
+    def __enter__(self) -> "Watch":
+        if self.roots:
+            _install()
+            _watches.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.roots:
+            _watches.remove(self)
+
+    def note(self, side: str, kind: str, what: object) -> None:
+        if side in self.found and (key := (kind, str(what))) not in self.found[side]:
+            self.found[side][key] = present(" ".join(key), Path()) or ""
+
+    def note_named(self, side: str, value: Any) -> None:
+        """The files that settings or kwargs name, which compiled code may read unseen."""
+        if isinstance(value, dict | list | tuple):
+            for one in value.values() if isinstance(value, dict) else value:
+                self.note_named(side, one)
+        elif isinstance(value, str) and os.path.isfile(value):  # noqa: PTH113 (never raises)
+            self.note(side, "file", Path(value).resolve())
+
+    def note_values(self, side: str, values: Values) -> None:
+        """As she gave them, whatever earlier runs have appended to a list or put in a cache."""
+        for name, now in values.hashes.items():
+            (owner, key), scalar = values.slots[name], type(values.value(name)) in SCALARS
+            _, given, left = _values.get((id(owner), key), (None, "", ""))
+            if not given and _file_of(owner) in self.imported:
+                given = UNEDITED + now
+            elif now != left or (scalar and given[0] != UNEDITED):
+                given = now
+            _values[id(owner), key] = owner, given, now
+            self.found[side]["value", name] = given
+
+    def go_on_from(self, found: dict[str, dict[Key, str]], written: set[str]) -> list[str]:
+        """Take over what a run noted before its checkpoint, or else give what has since changed."""
+        held = [
+            (key, x) for one in found.values() for key, x in one.items() if key[1] not in written
+        ]
+        changed = [" ".join(key) for key, x in held if present(" ".join(key), Path()) != x]
+        if not changed:
+            self.found = {side: self.found[side] | one for side, one in found.items()}
+            self.written |= written
+        return changed
+
+    def inputs(self, planned: Inputs | None = None) -> Inputs:
+        """What it has noted, on top of what was planned."""
+        result = Inputs()
+        for side, root in self.roots.items():
+            held = {
+                (kind, str((root / what).resolve()) if kind in ("file", "folder") else what): x
+                for name, x in (planned or Inputs()).side(side).items()
+                for kind, what in [name.split(" ", 1)]
+            } | self.found[side]
+            for key in (waiting := list(held)):
+                waiting += _led_to.get(key, {}).keys() - held.keys()
+                held |= _led_to.get(key, {})
+            for (kind, what), x in held.items():
+                if kind not in ("file", "folder"):
+                    result.side(side)[f"{kind} {what}"] = x
+                    continue
+                name = f"{kind} {Path(os.path.relpath(what, root)).as_posix()}"
+                if what in self.written:
+                    result.written.append(name)
+                else:
+                    result.side(side)[name] = x
+        return result
+
+    def _opened(self, path: Path, kind: str, frame: FrameType | None) -> None:
+        cached = path if path.suffix == ".pyc" and path.parent.name == "__pycache__" else None
+        with contextlib.suppress(ValueError):
+            path = Path(importlib.util.source_from_cache(str(cached))) if cached else path
+        hidden = path.is_relative_to(Path.home()) and path.relative_to(Path.home()).parts[:1]
+        if (
+            SYSTEM.match(path.as_posix())
+            or (hidden and hidden[0].startswith(".") and not self._is_at_home(path))
+            or is_library(path)
+            or any(path.is_relative_to(folder) for folder in self.ignored)
+        ):
+            return
+        importing = frame is not None and "importlib" in frame.f_code.co_filename
+        if importing and kind == "file":
+            # Bytecode is trusted by the second, so it may be from before a quick edit.
+            if cached and cached.exists() and cached.stat().st_mtime < path.stat().st_mtime:
+                raise FileNotFoundError(cached)
+            self.imported.add(str(path))
+            _led_to[kind, str(path)][kind, str(path)] = present(f"file {path}", Path()) or ""
+        if not (importing and kind == "folder") and (kind == "folder" or not path.is_dir()):
+            self._read((kind, str(path)), frame, importing)
+
+    def _is_at_home(self, path: Path) -> bool:
+        """The hidden folders of a home hold other programs' caches, unless her work is there."""
+        return any(
+            path.is_relative_to(root) and root != Path.home() for root in self.roots.values()
+        )
+
+    def _read(self, key: Key, frame: FrameType | None, lasting: bool = False) -> None:
+        """Note it for the side that called for it, if a user's code had any part in that."""
+        reader = side = None
+        for one in _outwards(frame):
+            module, file = str(one.f_globals.get("__name__")), one.f_code.co_filename
+            at_import = one.f_code.co_name == "<module>"
+            if module.startswith("crlbench.") and not module.startswith(TRANSPARENT):
+                side = "environment" if ENVIRONMENT.match(module) else reader and "agent"
+                break
+            if self._is_users(one):
+                reader = file if reader is None or (at_import and not lasting) else reader
+                lasting |= at_import
+            elif reader is None and (at_import or module in ("linecache", "pdb", "bdb")):
+                return  # a library that loads itself, or a traceback that quotes her code
+        else:
+            side = reader and "agent"  # on a thread of her own
+        self.note(str(side), *key)
+        if reader and lasting and key[1] not in self.written:
+            _led_to["file", str(Path(reader).resolve())][key] = present(" ".join(key), Path()) or ""
+
+    def _is_users(self, frame: FrameType) -> bool:
+        file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
+        if module.partition(".")[0] in self.own:
+            return True
+        return not (
+            file.startswith("<frozen") or is_library(frame.f_globals.get("__file__") or file)
+        )
+
+    def _variable(self, name: str | None, frame: FrameType | None) -> None:
+        """Only those that her own code asks for, one at a time."""
+        mapping = "os", "collections.abc", "_collections_abc"
+        frame = next(
+            (x for x in _outwards(frame) if x.f_globals.get("__name__") not in mapping), None
+        )
+        if frame and name is None:
+            self.copying = id(frame), frame.f_lasti
+        elif frame and self.copying != (id(frame), frame.f_lasti) and self._is_users(frame):  # noqa: SIM102
+            if not PLACEMENT.fullmatch(str(name)):
+                self._read(("variable", str(name)), frame)
+
+    def _event(self, event: str, arguments: tuple[Any, ...], frame: FrameType | None) -> None:
+        target = arguments[event == "os.rename"]
+        if (
+            event == "os.putenv"
+        ):  # as after setdefault, the value that counts is the one that it sets
+            for found in *self.found.values(), *_led_to.values():
+                if (key := ("variable", os.fsdecode(target))) in found:
+                    found[key] = digest(os.fsdecode(arguments[1]))
+        elif not isinstance(target, int):
+            path = Path(os.fsdecode(target or ".")).resolve()
+            if event in ("os.listdir", "os.scandir"):
+                self._opened(path, "folder", frame)
+            elif event == "open" and not arguments[2] & WRITING:
+                self._opened(path, "file", frame)
+            elif "__pycache__" not in path.parts:
+                self.written |= {str(path), str(path.parent)}
+
+
+def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _file_of(owner: Any) -> str:
+    module = sys.modules.get(owner.__module__) if isinstance(owner, type) else None
+    file = (owner if isinstance(owner, dict) else getattr(module, "__dict__", {})).get("__file__")
+    return str(Path(file).resolve()) if file else ""
+
+
+def _tell(method: str, *arguments: Any) -> None:
+    """What the watch itself reads, to hash it, is no input."""
+    if _watches and not getattr(_inside, "busy", False):
+        _inside.busy = True
+        try:
+            getattr(_watches[-1], method)(*arguments, sys._getframe(1).f_back)
+        finally:
+            _inside.busy = False
+
+
+@functools.cache
+def _install() -> None:
+    """Python can remove no audit hook, and raises no event when a variable is read."""
+    events = {"open", "os.listdir", "os.scandir", "os.rename", "os.mkdir", "os.remove", "os.putenv"}
+    environ: Any = type(os.environ)
+    read, iterate = environ.__getitem__, environ.__iter__
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in events:
+            _tell("_event", event, arguments)
+
+    def read_variable(self: Any, name: Any) -> Any:
+        if isinstance(name, str | bytes):
+            _tell("_variable", os.fsdecode(name))
+        return read(self, name)
+
+    def list_variables(self: Any) -> Any:
+        _tell("_variable", None)
+        return iterate(self)
+
+    sys.addaudithook(hook)
+    environ.__getitem__, environ.__iter__ = read_variable, list_variables
+
+
+def note_left(values: Values) -> None:
+    """After the harness has used them. Any later change to one is then the user's."""
+    for name, now in Values(values.roots).hashes.items():
+        owner, key = values.slots.get(name, (None, ""))
+        if found := _values.get((id(owner), key)):
+            _values[id(owner), key] = owner, found[1], now
+
+
+def forget_changed() -> None:
+    """If anything has changed that the watched imports read, let them all be imported afresh."""
+    held = (item for found in list(_led_to.values()) for item in found.items())
+    if any(present(" ".join(key), Path()) != x for key, x in held):
+        forget([key[1] for key, found in _led_to.items() if key in found])
+        _led_to.clear()
+
+
+def forget(files: Collection[str]) -> None:
+    files, names = set(files), []
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and not is_library(file) and str(Path(file).resolve()) in files:
+            names.append(name)
+    for name in names:
+        parent, _, child = name.rpartition(".")
+        del sys.modules[name]
+        getattr(sys.modules.get(parent), "__dict__", {}).pop(child, None)
+    for file in files:
+        _led_to.pop(("file", file), None)
+    importlib.invalidate_caches()
+
+
+def files_behind(paths: Iterable[Path]) -> set[str]:
+    """These files, and all the modules that they have imported under a watch."""
+    found = [("file", str(path.resolve())) for path in paths]
+    for key in found:
+        found += _led_to.get(key, {}).keys() - found
+    return {what for kind, what in found if kind == "file"}

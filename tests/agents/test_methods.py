@@ -1,0 +1,548 @@
+"""A user's method, written once, on each of the three learners."""
+
+import copy
+import itertools
+import pickle
+import re
+from pathlib import Path
+from typing import Annotated
+
+import cloudpickle
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.distributions import kl_divergence
+from torch.testing import assert_close
+from toys import aim_suite, assert_same_tables, cue_suite
+
+import crlbench
+from crlbench import RunError, Spec, Step, UsageError
+from crlbench.agents.dqn import DQN
+from crlbench.agents.methods import Finetune, Method, PackNet, Reset
+from crlbench.agents.methods.composition import on_learner
+from crlbench.agents.ppo import PPO
+from crlbench.agents.sac import SAC
+from crlbench.agents.settings import Added
+from crlbench.commands import check as checking
+from crlbench.core.run import Run
+from crlbench.jobs.execution import one_thread
+from crlbench.jobs.planning import make_entry
+from crlbench.scoring.metrics import own_scores
+
+BOX, THREE = gym.spaces.Box, gym.spaces.Discrete(3)
+SMALL = {
+    DQN: {"batch_size": 8, "update_every": 1, "target_every": 10, "filters": 16, "units": 32},
+    SAC: {"batch_size": 8, "warm_up_steps": 8, "units": 16},
+    PPO: {"rollout_length": 4, "epochs": 2, "minibatches": 2, "filters": 4, "units": 16},
+}
+WORLDS = {
+    "compiled dqn": (DQN, BOX(0, 1, (4, 5, 3), bool), THREE, 1),
+    "dqn": (DQN, BOX(-1, 1, (5,)), THREE, 1),
+    "sac": (SAC, BOX(-1, 1, (5,)), BOX(-1, 1, (2,)), 1),
+    "ppo on frames": (PPO, BOX(0, 255, (2, 6, 7), np.uint8), THREE, 2),
+    "ppo": (PPO, BOX(-1, 1, (5,)), THREE, 2),
+}
+everywhere = pytest.mark.parametrize("world", WORLDS)
+# A suite for each learner, with settings that learn it.
+SUITES = {
+    "dqn": (lambda: cue_suite(steps=400), {"anneal_steps": 150, "batch_size": 16}),
+    "sac": (aim_suite, {"units": 32, "batch_size": 32, "warm_up_steps": 30, "learning_rate": 5e-3}),
+    "ppo": (lambda: cue_suite("planes", 1280, num_envs=4), {"filters": 8, "rollout_length": 32}),
+}
+
+
+@pytest.fixture(autouse=True)
+def on_one_thread():
+    with one_thread():
+        yield
+
+
+def born(world, *methods, **settings):
+    learner, seen, acted, rows = WORLDS[world]
+    spec = Spec(seen, acted, rows, steps_per_task=48, num_tasks=2)
+    return (on_learner(learner, *methods) if methods else learner)(
+        spec, **SMALL[learner] | settings
+    )
+
+
+def feed(agent, steps=24):
+    """The actions are drawn here, so that agents which round differently live the same life."""
+    spec, rng = agent.spec, np.random.default_rng(agent.steps)
+    for space in spec.observation_space, spec.action_space:
+        space.seed(agent.steps)
+    for _ in range(steps):
+        before, after, actions = (
+            np.array([space.sample() for _ in range(spec.num_envs)])
+            for space in (spec.observation_space, spec.observation_space, spec.action_space)
+        )
+        agent.act(before)
+        ends = rng.random((2, spec.num_envs)) < 0.2
+        agent.observe(Step(before, actions, rng.normal(size=spec.num_envs), after, *ends))
+    return agent
+
+
+def visit(agent, *tasks):
+    for task in tasks:
+        agent.begin_task(task)
+        feed(agent, 48 // agent.spec.num_envs)
+        agent.end_task()
+    return agent
+
+
+def assert_same_weights(a, b, atol=2e-5):
+    np.testing.assert_allclose(a.online.weights(), b.online.weights(), atol=atol)
+
+
+def parameters(network):
+    return [weight.detach().clone() for weight in network.parameters()]
+
+
+class Anchor(Finetune):
+    def __init__(self, learner, strength=0.01):
+        super().__init__(learner)
+        self.strength, self.old = strength, None
+
+    def end_task(self):
+        super().end_task()
+        self.old = parameters(self.learner.network)
+
+    def loss(self, batch):
+        if self.old is not None:
+            pairs = zip(self.learner.network.parameters(), self.old, strict=True)
+            return self.strength * sum((w - old).square().sum() for w, old in pairs)
+
+
+class Idle(Method):
+    """Every hook, and none of them changes anything."""
+
+    def build(self, network):
+        return network
+
+    def loss(self, batch):
+        return 0 * self.learner.network(batch.states).sum()
+
+    def after_update(self):
+        assert not torch.is_grad_enabled()
+
+    def observe(self, step):
+        super().observe(step)
+
+    def act(self, observations):
+        return super().act(observations)
+
+
+class Own(Finetune):
+    """Her own architecture, for any observations."""
+
+    def build(self, network):
+        self.body = nn.Sequential(nn.Flatten(), nn.LazyLinear(48), nn.LayerNorm(48), nn.ReLU())
+        return nn.Sequential(self.body, nn.Linear(48, self.learner.output_size))
+
+
+@everywhere
+def test_a_method_that_does_nothing_equals_its_learner(world):
+    plain = feed(born(world))
+    assert (
+        plain.updates and np.abs(plain.online.weights() - born(world).online.weights()).max() > 1e-3
+    )
+    assert_same_weights(feed(born(world, Method)), plain, atol=0)
+    assert_same_weights(feed(born(world, Idle)), plain)
+
+
+@everywhere
+def test_the_network_is_the_one_that_acts_and_learns(world):
+    agent = feed(born(world, Method))
+    observations = np.array([agent.spec.observation_space.sample() for _ in range(4)])
+    states = agent.encode.inputs(torch.tensor(agent.encode(observations)))
+    assert states.shape[1:] == agent.state_shape == agent.recent_states(3).shape[1:]
+    for _ in range(2):
+        pi, policy = agent.distribution(states), agent.policy(None)
+        if world == "sac":
+            ours, theirs = (pi.mean, pi.stddev), policy.action_distribution(observations)
+        elif "ppo" in world:
+            ours, theirs = [pi.probs], [policy.action_distribution(observations)]
+        else:
+            ours, theirs = [agent.network(states)], [policy.action_values(observations)]
+        np.testing.assert_allclose(torch.stack(ours).detach(), theirs, atol=1e-5)
+        feed(agent, 8)
+
+
+@everywhere
+def test_a_loss_joins_the_learners_gradient(world):
+    class Pushing(Method):
+        def loss(self, batch):
+            terms = self.learner.network(batch.states).sin().mean() + sum(
+                w.cos().sum() for w in self.learner.network.parameters()
+            )
+            wanted.extend(
+                torch.autograd.grad(terms, self.learner.network.parameters(), retain_graph=True)
+            )
+            return terms
+
+    wanted, once = [], {"epochs": 1, "minibatches": 1, "max_gradient_norm": 1e9}
+    agents = [born(world, one, **once if "ppo" in world else {}) for one in (Method, Pushing)]
+    for agent in agents:
+        agent.online.adam = False  # so that a step is the gradient times the rate
+        feed(agent, 4 if "ppo" in world else 8)
+        assert agent.updates == 1
+    pairs = zip(*(parameters(agent.network) for agent in agents), strict=True)
+    assert_close([(a - b) / 1e-3 for a, b in pairs], wanted, atol=2e-3, rtol=1e-3)
+
+
+@everywhere
+def test_the_ready_made_terms_equal_the_same_losses_by_autograd(world):
+    class ReadyMade(Finetune):
+        def end_task(self):
+            learner = self.learner
+            self.old = parameters(learner.network)
+            self.stiffness = [w.abs() for w in self.old]
+            self.states = learner.recent_states(5)
+            self.outputs = learner.network(self.states).detach().flip(0)
+            self.teacher = learner.online.copy(learner.new_weights())
+            self.add_terms(learner)
+
+        def add_terms(self, learner):
+            learner.pull(self, self.old, 3.0)
+            learner.pull(self, self.old, self.stiffness)  # in place of the first
+            learner.pull("another", [0 * w for w in self.old], 0.1)
+            learner.rehearse(self, lambda: (self.states, self.outputs), 0.7)
+            learner.clone(self.teacher, 0.4, steps=1000)
+
+    class ByAutograd(ReadyMade):
+        old = None
+
+        def add_terms(self, learner):
+            pass
+
+        def loss(self, batch):
+            if self.old is None:
+                return None
+            learner, weights = self.learner, list(self.learner.network.parameters())
+            terms = zip(weights, self.old, self.stiffness, strict=True)
+            loss = sum((k * (w - old) ** 2 + 0.1 * w**2).sum() for w, old, k in terms)
+            taught = self.teacher.modules()[0](batch.states).detach()
+            for weight, states, kept in (
+                (0.7, self.states, self.outputs),
+                (0.4, batch.states, taught),
+            ):
+                pair = learner.distribution_of(kept), learner.distribution(states)
+                loss = loss + weight * kl_divergence(*pair).mean()
+            return loss
+
+    ready, autograd, plain = (
+        visit(born(world, one), 0, 1) for one in (ReadyMade, ByAutograd, Finetune)
+    )
+    error, effect = (
+        np.linalg.norm(ready.online.weights() - x.online.weights()) for x in (autograd, plain)
+    )
+    assert error < 0.01 * effect
+
+
+@everywhere
+def test_weights_may_be_changed_in_place_or_by_assignment_or_frozen(world):
+    class InPlace(Method):
+        def after_update(self):
+            for weight in self.learner.network.parameters():
+                weight.mul_(0.9)
+
+    class Assigning(Method):
+        def after_update(self):
+            for weight in self.learner.network.parameters():
+                weight.data = (weight.data * 0.9).contiguous()
+
+    shrunk = feed(born(world, InPlace))
+    assert_same_weights(feed(born(world, Assigning)), shrunk, atol=0)
+    assert np.linalg.norm(shrunk.online.weights()) < 0.3 * np.linalg.norm(
+        born(world).online.weights()
+    )
+
+    agent = feed(born(world, Method))
+    next(agent.network.parameters()).requires_grad_(False)
+    before = parameters(agent.network)
+    same = list(map(torch.equal, before, parameters(feed(agent).network)))
+    assert same[0] and not any(same[1:])
+
+
+@everywhere
+def test_gradients_that_a_method_takes_for_itself_do_not_reach_the_optimiser(world):
+    class Measuring(Anchor):
+        def end_task(self):
+            super().end_task()
+            self.learner.network.zero_grad()
+            self.learner.network(self.learner.recent_states(4)).sum().backward()
+
+    assert_same_weights(*(visit(born(world, one), 0, 1) for one in (Measuring, Anchor)), atol=0)
+
+
+@everywhere
+@pytest.mark.parametrize("methods", [(Anchor,), (Own, Anchor), (Own, PackNet)], ids=str)
+def test_a_pickle_goes_on_exactly(world, methods):
+    agent = visit(born(world, *methods), 0)
+    agent.begin_task(1)
+    twin = pickle.loads(cloudpickle.dumps(feed(agent, 13)))
+    assert_same_weights(feed(agent), feed(twin), atol=0)
+    assert_close(parameters(agent.network), parameters(twin.network), atol=0, rtol=0)
+
+
+@everywhere
+def test_a_built_network_is_drawn_anew_and_its_method_keeps_hold_of_it(world):
+    agent = visit(born(world, Reset, Own), 0)
+    before = parameters(agent.network)
+    agent.begin_task(1)
+    after = parameters(agent.network)
+    assert not any(map(torch.equal, before, after)) and (after[2] == 1).all()  # LayerNorm's gains
+    assert agent.methods[1].body is agent.network[0]
+    critics = agent.critics.count if world == "sac" else 0
+    assert agent.parameter_count == sum(w.numel() for w in after) + critics
+
+
+@everywhere
+def test_packnet_keeps_a_task_on_a_built_network(world):
+    agent = visit(born(world, PackNet, Own), 0)
+    seen = np.array([agent.spec.observation_space.sample() for _ in range(4)])
+    name = "action_values" if "dqn" in world else "action_distribution"
+    kept = getattr(agent.policy(0), name)(seen)
+    np.testing.assert_array_equal(getattr(visit(agent, 1).policy(0), name)(seen), kept)
+
+
+@everywhere
+def test_redrawing_silent_units_changes_no_output_and_clears_their_moments(world):
+    agent = feed(born(world, Method))
+    for network in agent.networks:
+        states, layers = agent.recent_states(16, network), agent.hidden_layers(network)
+        sizes = [x.shape[-1] for x in agent.activations(states, network)]
+        assert sizes == [layer.size for layer in layers] and len(layers) == (
+            4 if world == "ppo" else 2
+        )
+        for layer in layers:
+            layer.incoming.weight.data[[1, 2]] = layer.incoming.bias.data[[1, 2]] = 0
+            before = network(states)
+            agent.redraw(layer, [1, 2])
+            assert_close(network(states), before)
+            assert layer.incoming.weight[[1, 2]].all()
+    owner = agent.trained()[-1]
+    moments = owner.bindings[-1].views(owner.square)
+    assert not moments[0][[1, 2]].any() and moments[0][[0, 3]].any()
+
+
+def test_redrawing_follows_her_own_convolution_into_a_dense_layer():
+    class Planes(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.Sequential(
+                nn.Conv2d(3, 4, 2), nn.ReLU(), nn.Flatten(), nn.Linear(48, 3)
+            )
+
+        def forward(self, states):
+            return self.layers(states.permute(0, 3, 1, 2))
+
+    class Hers(Method):
+        def build(self, network):
+            return Planes()
+
+    agent = feed(born("compiled dqn", Hers))
+    agent.redraw(*agent.hidden_layers(), torch.tensor([False, True, False, False]))
+    assert (agent.network.layers[3].weight == 0).all(0).nonzero().ravel().tolist() == [
+        *range(12, 24)
+    ]
+    assert agent.activations(agent.recent_states(2))[0].shape == (2, 3, 4, 4)
+
+
+@everywhere
+def test_sample_gradients_are_each_samples_own(world):
+    agent = feed(born(world, Method))
+    states, twin = agent.recent_states(3), copy.deepcopy(agent.network)
+    found = agent.sample_gradients(lambda x: agent.network(x).square().sum(), states)
+    for state, gradients in zip(states, found, strict=True):
+        wanted = torch.autograd.grad(twin(state[None]).square().sum(), twin.parameters())
+        assert_close(gradients, wanted)
+
+
+def test_each_method_and_the_learner_see_each_step_once_and_a_method_may_change_it():
+    class Silent(Method):
+        def observe(self, step):
+            seen.append(("silent", self.learner.steps))
+
+    class Doubling(Method):
+        def observe(self, step):
+            step.rewards = step.rewards * 0 + 2
+            super().observe(step)
+            seen.append(("doubling", self.learner.steps))
+
+    seen = []
+    agent = feed(born("dqn", Silent, Doubling), 2)
+    assert seen == [("silent", 0), ("doubling", 1), ("silent", 1), ("doubling", 2)]
+    assert agent.replay.in_order()[2].tolist() == [2, 2]
+
+
+# Through the harness
+
+
+@pytest.mark.parametrize("learner", SUITES)
+def test_her_own_architecture_learns(learner):
+    suite, settings = SUITES[learner]
+    results = crlbench.evaluate(Own, suite(), settings=settings)
+    assert own_scores(results)["own"].min() > (-0.1 if learner == "sac" else 0.85)
+
+
+def test_a_strong_anchor_keeps_the_first_task():
+    suite, settings = SUITES["sac"]
+    drift = [
+        crlbench.evaluate(Anchor, suite(100), settings=settings | {"strength": strength}).distances
+        for strength in (0, 1000)
+    ]
+    free, held = (one.filter(kind="cf_w2")["value"].item() for one in drift)
+    assert held < 0.01 * free
+
+
+FILE = """
+import torch
+from crlbench.agents.methods import Finetune, Method
+
+class Decay(Method):
+    def __init__(self, learner, strength=0.0, tau=0.5):
+        super().__init__(learner)
+        self.strength, self.tau = strength, tau
+    def loss(self, batch):
+        return self.strength * sum(w.square().sum() for w in self.learner.network.parameters())
+    def diagnostics(self):
+        return {"decay": self.strength, "tau": self.tau}
+
+class Noise(Finetune):
+    def __init__(self, learner, strength=0.0):
+        super().__init__(learner)
+        self.strength = strength
+    def after_update(self):
+        for w in self.learner.network.parameters():
+            w.add_(torch.randn_like(w), alpha=self.strength)
+    def diagnostics(self):
+        return {"noise": self.strength}
+
+class Faulty(Method):
+    def __init__(self, learner, fault="raise"):
+        super().__init__(learner)
+        self.fault = fault
+    def loss(self, batch):
+        outputs = self.learner.network(batch.states)
+        if self.fault == "raise":
+            return outputs.no_such_thing()
+        detached = outputs.sum().detach()
+        return {"vector": outputs[:, 0], "float": 1.0, "detached": detached}[self.fault]
+
+class Wide(Method):
+    def build(self, network):
+        return torch.nn.Sequential(network, torch.nn.LazyLinear(99))
+"""
+BRIEF = {"dqn": {"batch_size": 8}, "sac": {"batch_size": 8, "warm_up_steps": 8}, "ppo": SMALL[PPO]}
+
+
+def short(learner):
+    Path("hers.py").write_text(FILE)
+    return (
+        aim_suite(24) if learner == "sac" else cue_suite(steps=24, num_envs=1 + (learner == "ppo"))
+    )
+
+
+@pytest.mark.parametrize("learner", SUITES)
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        ("raise", r'hers.py", line 31, in loss.*no_such_thing'),
+        ("vector", r'Faulty.loss \(File ".*hers.py", line 28\).*shape \(\d+,\)'),
+        ("float", "line 28.*gave a float"),
+        ("detached", "line 28.*detached"),
+    ],
+)
+def test_a_bad_hook_fails_its_run_with_her_own_line(learner, fault, said, capsys):
+    with pytest.raises(RunError):
+        crlbench.evaluate(
+            "hers.py:Faulty", short(learner), settings=BRIEF[learner] | {"fault": fault}
+        )
+    assert re.search(said, capsys.readouterr().err, re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("agent", "said"),
+    [
+        ("packnet+fame", "both decide the policy that is evaluated"),
+        ("hers.py:Noise+packnet", "Noise would change the weights that PackNet has frozen"),
+        ("reset+reset", "the same method"),
+        ("finetune+pt-dqn", "PTDQN is a whole agent"),
+        ("random+pqn", "Only methods"),
+        ("finetune+nothing", "Unknown agent 'nothing'"),
+        ("finetune+fame-wd", "action space must be continuous"),
+        ("hers.py:Wide", r"output_size = 3 outputs a state.*\(2, 99\)"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_training(agent, said):
+    with pytest.raises(UsageError, match=said):
+        crlbench.evaluate(agent, short("dqn"))
+    assert not list(Path().rglob("*.parquet"))
+
+
+def test_composed_methods_are_told_the_most_that_either_needs_and_each_has_its_settings(cli):
+    suite = short("sac")
+    words = "evaluate", "--suite", suite, "--agent", "hers.py:Decay+hers.py:Noise"
+    assert "decay.strength or noise.strength" in cli(*words, "--set", "strength=1", status=2)
+    assert "sac.tau or decay.tau" in cli(*words, "--set", "tau=1", status=2)
+    given = {"decay.strength": 0.25, "noise.strength": 1e-3, "decay.tau": 7, "sac.tau": 0.5}
+    cli(*words, *itertools.chain(*(("--set", f"{key}={x}") for key, x in given.items())))
+    results = crlbench.load_results("results")
+    assert results.runs["agent", "needs"].row(0) == ("Decay+Noise", "boundaries")
+    assert dict(results.diagnostics["name", "value"].rows()) == {
+        "decay": 0.25,
+        "noise": 1e-3,
+        "tau": 7,
+    }
+    entry = make_entry(
+        "hers.py:Decay+multihead", crlbench.load_suite(suite), "quick", {"sac.tau": 1}
+    )
+    assert (
+        entry.needs == "task-id"
+        and entry.code.load()(Run(entry, 0, 1).spec(), **entry.settings).tau == 1
+    )
+
+
+@pytest.mark.parametrize("learner", SUITES)
+def test_composed_methods_pass_the_check(learner, monkeypatch):
+    monkeypatch.setattr(checking, "STEPS", 30)
+    settings = BRIEF[learner] | {"decay.strength": 0.1, "noise.strength": 1e-3}
+    report = crlbench.check("hers.py:Decay+hers.py:Noise", short(learner), settings=settings)
+    assert not report.findings and len(report.passed) == 6
+
+
+def test_the_check_finds_a_methods_mistakes():
+    class Untold(Method):
+        def end_task(self):
+            pass
+
+        def loss(self):
+            pass
+
+    problems = [finding.problem for finding in crlbench.check(Untold, short("dqn")).findings]
+    assert "wrong signature" in problems[0] and "end_task would never be called" in problems[1]
+
+
+def test_composed_methods_are_tuned_and_run_on_workers():
+    suite, agent = short("dqn"), "reset+hers.py:Decay"
+    tuned = crlbench.tune(agent, suite, grid={"strength": [0, 1]}, settings=BRIEF["dqn"], repeats=1)
+    assert len(tuned.trials) == 2 and all(trial.score for trial in tuned.trials)
+    alone, shared = (
+        crlbench.evaluate(agent, suite, settings=tuned.best, seeds=[1, 2], jobs=n, out=f"out{n}")
+        for n in (1, 2)
+    )
+    assert_same_tables(alone, shared)
+
+
+def test_a_setting_that_is_added_later_makes_no_new_entry_until_it_is_used(monkeypatch):
+    def entry(**settings):
+        return make_entry("reset", crlbench.load_suite("minatar"), "quick", settings)
+
+    def with_a_setting(self, learner, keep: Annotated[float, Added(0.0)] = 0.0):
+        self.learner, self.keep = learner, keep
+
+    before = entry().id
+    monkeypatch.setattr(Reset, "__init__", with_a_setting, raising=False)
+    assert entry().id == entry(keep=0).id == before != entry(keep=0.5).id
