@@ -3,6 +3,7 @@
 import re
 import runpy
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,19 @@ def test_python_examples_run_and_their_agents_pass_the_check(code, monkeypatch):
         assert not crlbench.check(f"example.py:{name}").findings
 
 
+@pytest.mark.parametrize("suite", ["minatar", "metaworld", "atari-freeway"])
+def test_the_first_example_runs_unchanged_on_each_learner(suite):
+    Path("anchor.py").write_text(blocks("python")[0].values[0])
+    tasks = crlbench.load_suite(suite).sequences_at("smoke")[0][:2]
+    short = crlbench.load_suite(suite).with_sequences("smoke", [tasks])
+    free, held = (
+        crlbench.evaluate("anchor.py:Anchor", short, budget="smoke", settings={"strength": x})
+        for x in (0, 1000)
+    )
+    drift = [one.distances.filter(kind="cf_kl")["value"].item() for one in (free, held)]
+    assert drift[1] < drift[0]
+
+
 @pytest.mark.parametrize("text", blocks("toml"))
 def test_suite_examples_run(text):
     Path("example.toml").write_text(text)
@@ -55,12 +69,15 @@ def test_commands_parse(page):
 def test_a_new_users_commands_run(cli, monkeypatch):
     """In one folder, page after page, at the smoke budget. The others need clusters or extras."""
     monkeypatch.setattr(checking, "STEPS", 130)
-    pages = ["writing-an-agent", "commands", "submitting", "exact", "suites/your-own"]
+    pages = ["writing-a-method", "writing-an-agent", "commands", "submitting", "exact", "suites/your-own"]
     pages = [PAGES[0], *(ROOT / f"docs/{name}.md" for name in pages)]
     (lakes,) = re.findall("```toml\n(.*?)```", pages[-1].read_text(), re.S)
     Path("lakes.toml").write_text(lakes.replace("quick", "smoke").replace("5000", "40"))
     Path("path/to/crlbench/leaderboards").mkdir(parents=True)
     for words in dict.fromkeys(tuple(words) for page in pages for words in commands(page)):
+        if "--whole" in words:  # its page starts afresh, under a name that the README has used
+            Path("my_agent.py").unlink()
+            shutil.rmtree("results")
         shorter = [] if words[0] in ("new-agent", "check") else ["--budget", "smoke"]
         shorter += ["--first", "0.1", "--repeats", "1"] * (words[0] == "tune")
         shorter += ["--trials", "2"] * ("--trials" in words)
