@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from crlbench.cli import main
 from crlbench.core import user_code, watching
+from crlbench.jobs.execution import one_thread
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -26,6 +27,12 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     for name in sys.modules.keys() - before.keys():
         if str(getattr(sys.modules[name], "__file__", "")).startswith(str(tmp_path)):
             del sys.modules[name]
+
+
+@pytest.fixture
+def on_one_thread():
+    with one_thread():
+        yield
 
 
 @pytest.fixture

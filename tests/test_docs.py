@@ -69,7 +69,14 @@ def test_commands_parse(page):
 def test_a_new_users_commands_run(cli, monkeypatch):
     """In one folder, page after page, at the smoke budget. The others need clusters or extras."""
     monkeypatch.setattr(checking, "STEPS", 130)
-    pages = ["writing-a-method", "writing-an-agent", "commands", "submitting", "exact", "suites/your-own"]
+    pages = [
+        "writing-a-method",
+        "writing-an-agent",
+        "commands",
+        "submitting",
+        "exact",
+        "suites/your-own",
+    ]
     pages = [PAGES[0], *(ROOT / f"docs/{name}.md" for name in pages)]
     (lakes,) = re.findall("```toml\n(.*?)```", pages[-1].read_text(), re.S)
     Path("lakes.toml").write_text(lakes.replace("quick", "smoke").replace("5000", "40"))

@@ -143,9 +143,8 @@ class DQN(Learner):
 
     # The moves from which methods make their boundaries
 
-    def restart(self, weights: Array | None = None) -> None:
-        """The target network is copied too."""
-        super().restart(weights)
+    def restart_optimisers(self) -> None:
+        super().restart_optimisers()
         self.target.load(self.online.weights())
 
     def forget(self) -> None:

@@ -1,5 +1,8 @@
 """Continual methods. Each is written once, and the suite picks the learner under it."""
 
+import importlib
+from typing import Any
+
 from .fame import Fame, FameKL, FastAndMeta
 from .fame_guided import FameGuided
 from .fame_wd import FameWD
@@ -25,3 +28,21 @@ __all__ = [
     "PackNet",
     "Reset",
 ]
+
+# These load late, since they import PyTorch, which the compiled DQN does without.
+_HOMES = {
+    "ContinualBackprop": "continual_backprop",
+    "EWC": "ewc",
+    "L2": "l2",
+    "L2Init": "l2_init",
+    "LayerNorm": "layer_norm",
+    "MAS": "mas",
+    "ReDo": "redo",
+    "ShrinkPerturb": "shrink_perturb",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)

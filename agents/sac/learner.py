@@ -184,12 +184,14 @@ class SAC(Learner):
 
     def restart(self, weights: Array | None = None) -> None:
         """The critics and α start anew too."""
-        super().restart(weights)
         self.critics.load(self.draw_weights(self.critics, self.rng))
-        self.target.load(self.critics.weights())
         self.temperature["log_alpha"].fill_(math.log(self.initial_alpha))
-        self.critics.restart_optimiser()
+        super().restart(weights)
+
+    def restart_optimisers(self) -> None:
+        super().restart_optimisers()
         self.temperature.restart_optimiser()
+        self.target.load(self.critics.weights())
 
     def forget(self) -> None:
         self.replay.clear()

@@ -86,7 +86,12 @@ class Learner(TorchView):
         """Go on from these weights, or from its own, with a new optimiser."""
         if weights is not None:
             self.online.load(weights)
-        self.online.restart_optimiser()
+        self.restart_optimisers()
+
+    def restart_optimisers(self) -> None:
+        """After a large change to the weights. Any target network is copied too."""
+        for network in self.trained():
+            network.restart_optimiser()
 
     def forget(self) -> None:
         """Drop the experience that it holds."""

@@ -90,6 +90,12 @@ class TorchView:
         """`network`, then SAC's two critics."""
         return [module for network in self.trained() for module in network.modules()]
 
+    @property
+    def in_head(self) -> list[bool]:
+        """For each parameter of `network`, whether it belongs to an output layer."""
+        parts = zip(self.online.parts, self.network.parameters(), strict=False)
+        return [name in self.online.head for name, _ in parts]
+
     def recent_batch(self, count: int) -> Batch:
         return Batch(self, self.draw_recent(count, self.method_rng))
 

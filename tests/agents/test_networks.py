@@ -15,17 +15,11 @@ from crlbench.agents.dqn.network import Architecture
 from crlbench.agents.networks import Encoding
 from crlbench.agents.networks.compiled import CompiledNetwork
 from crlbench.agents.networks.pytorch import TorchNetwork
-from crlbench.jobs.execution import one_thread
 from crlbench.training.environments import Environments
 
 ENCODE = Encoding(gym.spaces.Box(0, 1, (10, 10, 7), bool))
 KINDS = "compiled", "pytorch"
-
-
-@pytest.fixture(autouse=True)
-def beside_other_tests():
-    with one_thread():
-        yield
+pytestmark = pytest.mark.usefixtures("on_one_thread")
 
 
 @pytest.fixture(scope="module")

@@ -18,18 +18,12 @@ from crlbench.agents.ppo.learner import advantages
 from crlbench.agents.ppo.network import sample
 from crlbench.agents.ppo.storage import Storage
 from crlbench.core.suite import load_suite
-from crlbench.jobs.execution import one_thread
 from crlbench.jobs.planning import make_entry
 
 VECTOR = gym.spaces.Box(-1, 1, (5,))
 FRAMES = gym.spaces.Box(0, 255, (4, 44, 44), np.uint8)
 ACTIONS = gym.spaces.Discrete(3)
-
-
-@pytest.fixture(autouse=True)
-def on_one_thread():
-    with one_thread():
-        yield
+pytestmark = pytest.mark.usefixtures("on_one_thread")
 
 
 class Noise(gym.Env):

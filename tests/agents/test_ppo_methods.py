@@ -14,18 +14,12 @@ from crlbench import Spec, Step
 from crlbench.agents.methods import FAST, FRESH, META
 from crlbench.agents.ppo import PPO, Batch, Fame, Finetune, MultiHead, PackNet, ProgNet, Reset
 from crlbench.commands import check as checking
-from crlbench.jobs.execution import one_thread
 
 ROWS = 4
 HEADS = "logits.weight", "logits.bias", "value.weight", "value.bias"
 SMALL = {"rollout_length": 8, "epochs": 2, "minibatches": 2, "filters": 4, "units": 32}
 METHODS = [Reset, Finetune, MultiHead, PackNet, ProgNet, Fame]
-
-
-@pytest.fixture(autouse=True)
-def on_one_thread():
-    with one_thread():
-        yield
+pytestmark = pytest.mark.usefixtures("on_one_thread")
 
 
 def born(method, look="planes", steps=160, device="cpu", **settings):
