@@ -18,6 +18,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     """Whatever a test imports from its folder is forgotten, so that tests can share file names."""
     monkeypatch.chdir(tmp_path)
     watching._led_to.clear()
+    watching._read_by.clear()
     monkeypatch.setattr(user_code, "_active", {})
     before, path = dict(sys.modules), list(sys.path)
     yield

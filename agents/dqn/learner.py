@@ -26,6 +26,7 @@ class DQN(Learner):
     """Learns on, whatever happens. A method says what changes at a boundary."""
 
     name = "dqn"
+    measure_every = 2 * Learner.measure_every  # since its updates are so cheap
     version = 1
     presets: Presets = {
         "minatar/*": {"units": 256, "update_every": 4, "target_every": 500, "anneal_steps": 10_000},
@@ -124,9 +125,10 @@ class DQN(Learner):
         batch = Transitions(*columns)
         targets = self.targets(batch)
         values = self.online.forward(batch.states)
-        gradient = self.loss_gradient(values, targets, batch)
+        gradient = self.task_gradient = self.loss_gradient(values, targets, batch)
         for teacher, (weight, _) in self.teachers.items():
-            gradient += cross_entropy(values, softmax(teacher(batch.states))) * np.float64(weight)
+            taught = softmax(teacher(batch.states))
+            gradient = gradient + cross_entropy(values, taught) * np.float64(weight)
         self.online.descend(gradient, self.learning_rate)
 
     def targets(self, batch: Transitions) -> Array:

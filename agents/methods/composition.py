@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 from crlbench import Array, Policy, Spec, Step, UsageError
 from crlbench.core.protocol import Needs
-from crlbench.core.settings import keywords_of_methods, needs_of
+from crlbench.core.settings import decides_needs, keywords_of_methods, needs_of
 
 from ..shared.learner import Learner
 from .method import Method
@@ -76,12 +76,12 @@ class WithMethods(Learner):
             method.end_task()
 
     def act(self, observations: Array) -> Array:
-        return self._decide("act", observations)
+        return self.decide("act", observations)
 
     def policy(self, task: int | None) -> Policy:
-        return self._decide("policy", task)
+        return self.decide("policy", task)
 
-    def _decide(self, hook: str, argument: Any) -> Any:
+    def decide(self, hook: str, argument: Any) -> Any:
         if (method := self.deciders.pop(hook, None)) is None:
             return getattr(super(), hook)(argument)
         try:
@@ -90,6 +90,9 @@ class WithMethods(Learner):
             self.deciders[hook] = method
 
     def observe(self, step: Step) -> None:
+        self.pass_on(step)
+
+    def pass_on(self, step: Step) -> None:
         """Each method, and then the learner, sees the step exactly once."""
         if outermost := self.untold is None:
             self.untold = [super().observe, *(method.observe for method in self.observers)]
@@ -99,7 +102,8 @@ class WithMethods(Learner):
             self.untold = None
 
     def diagnostics(self) -> dict[str, Any]:
-        return {name: x for method in self.methods for name, x in method.diagnostics().items()}
+        found = super().diagnostics(), *(method.diagnostics() for method in self.methods)
+        return {name: value for one in found for name, value in one.items()}
 
 
 class _Builder:
@@ -151,6 +155,12 @@ def compose(methods: Sequence[Any], learner: str) -> type:
     for method in methods:
         if not issubclass(method, Method):
             raise UsageError(f"{method.__name__} is a whole agent. Only methods can be composed.")
+        unheard = [hook for hook in ("begin_task", "end_task") if method.overrides(hook)]
+        if unheard and not decides_needs(method) and method.needs == "nothing":
+            raise UsageError(
+                f'{method.__name__}.{unheard[0]} would never be called, since needs is "nothing". '
+                'Set needs = "boundaries" in the class, or subclass Finetune.'
+            )
         if learner not in method.learners:
             raise UsageError(
                 f"{method.__name__} runs on {' and '.join(method.learners).upper()}, "

@@ -39,13 +39,13 @@ class Method:
 
     def observe(self, step: Step) -> None:
         """The learner sees the step here. If an override skips this, it sees it afterwards."""
-        self.learner.observe(step)
+        self.learner.pass_on(step)
 
     def act(self, observations: Array) -> Array:
-        return self.learner.act(observations)
+        return self.learner.decide("act", observations)
 
     def policy(self, task: int | None) -> Policy:
-        return self.learner.policy(task)
+        return self.learner.decide("policy", task)
 
     def diagnostics(self) -> Mapping[str, Any]:
         return {}

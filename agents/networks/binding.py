@@ -31,12 +31,16 @@ def _memory_order(x: Tensor) -> list[int]:
     return sorted(range(x.ndim), key=lambda axis: -x.stride()[axis])
 
 
+def _weightless(layers: Sequence[nn.Module]) -> list[type]:
+    return [type(layer) for layer in layers if not layer._parameters]
+
+
 class Binding:
     """The module is the `index`-th of `stacked`, whose tensors lie side by side in the vector."""
 
     def __init__(self, module: nn.Module, flat: Any, index: int = 0, stacked: int = 1) -> None:
         self.module, self.tensors = module, list(tensors_of(module).values())
-        self.places, start = [], 0
+        self.layers, self.places, start = list(module.modules()), [], 0
         for x in self.tensors:
             part = slice(start + index * x.numel(), start + (index + 1) * x.numel())
             self.places.append((part, x.shape, torch.empty_like(x, device="meta").stride()))
@@ -64,9 +68,18 @@ class Binding:
         self.tensors = list(tensors_of(self.module).values())
         if len(self.tensors) != len(self.homes):
             raise ValueError("A network's layers can be added or removed only in build().")
-        parts = self.module.modules()
-        self.tables = [table for x in parts for table in (x._modules, x._parameters, x._buffers)]
+        before, self.layers = self.layers, list(self.module.modules())
+        if _weightless(before) != _weightless(self.layers):
+            raise ValueError("A network's layers can be exchanged only in build().")
+        self.tables = [
+            table for x in self.layers for table in (x._modules, x._parameters, x._buffers)
+        ]
         self.members = [id(x) for members in self.tables for x in members.values()]
+
+    def is_hooked(self) -> bool:
+        return any(x._backward_hooks for x in self.tensors) or any(
+            x._forward_hooks or x._forward_pre_hooks or x._backward_hooks for x in self.layers
+        )
 
     def sync(self) -> bool:
         """Bring back any tensor that was replaced, as by `w.data = ...` or a new layer.

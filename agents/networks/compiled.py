@@ -85,6 +85,16 @@ class CompiledNetwork(Network):
             (vectors, rule, self.gradient, self.dense_start, self.idle, self.dense_extra),
         )
 
+    def hidden(self, states: Array) -> list[Array]:
+        (_, filters, units), found = self.sizes, []
+        for chunk in (states[i : i + CHUNK] for i in range(0, len(states), CHUNK)):
+            self._outputs(chunk, use := (False, CHUNK))
+            trace = kernel.Trace(*self.memories[use])
+            by_key = np.maximum(trace.activations[: trace.start[-1] * filters], 0)
+            planes = by_key.reshape(-1, filters).take(trace.key_of[:, : len(chunk)].ravel(), 0)
+            found.append((planes, trace.hidden.reshape(-1, units)[: len(chunk)].copy()))
+        return [np.concatenate(layer) for layer in zip(*found, strict=True)]
+
     def gather_extra(self, but: int | None = None) -> bool:
         """The dense layer's gradient is nearly all of it, so the kernel reads that where it is."""
         dense = self.bindings[0].tensors[DENSE].grad if self.bindings else None

@@ -11,6 +11,7 @@ The first four are the trunk: the convolution [y, x, in, out] and the dense laye
 """
 
 import functools
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,7 @@ GROUP = 8  # positions whose shares are added to the samples together
 ASLEEP = 256
 # Moments below this are flushed to zero, since denormal arithmetic is slow.
 TINY = 1e-30
+_SHIFTS = itertools.cycle(range(13))
 
 
 class Trace(NamedTuple):
@@ -67,9 +69,14 @@ def widths(filters: int, units: int) -> tuple[tuple[int, ...], ...]:
 
 
 def aligned(size: int) -> Array:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    spare = np.zeros(size + ALIGNMENT, np.float32)
-    start = -spare.ctypes.data // spare.itemsize % ALIGNMENT
+    """Zeros that start on a cache line, so that no vector straddles two.
+
+    Each array starts at another place in a page, or a weight and its moments would compete for
+    the same few places in the cache.
+    """
+    shift = next(_SHIFTS) * 17 * ALIGNMENT
+    spare = np.zeros(size + shift + ALIGNMENT, np.float32)
+    start = -spare.ctypes.data // spare.itemsize % ALIGNMENT + shift
     return spare[start : start + size]
 
 

@@ -23,6 +23,8 @@ class Network:
     other terms are a method's: the gradient of its `loss`, and of its pulls on the weights.
     """
 
+    by_hand = True  # its own passes are written out, and never go through its modules
+
     def __init__(self, initial: Mapping[str, Array]) -> None:
         self.shapes = {name: array.shape for name, array in initial.items()}
         self.parts: dict[str, slice] = {}
@@ -53,6 +55,10 @@ class Network:
 
     def descend(self, gradient: Any, rate: Any) -> None:
         """One optimiser step, from the loss's gradient at the outputs of the last `forward`."""
+        raise NotImplementedError
+
+    def hidden(self, states: Any) -> list[Array]:
+        """Each hidden layer's activations, [sample, unit]. A filter's positions are samples."""
         raise NotImplementedError
 
     def restart_optimiser(self) -> None:
@@ -141,6 +147,11 @@ class Network:
         for binding in self.bindings:
             if binding.sync():
                 self.restrict(self.allowed)
+            if self.by_hand and binding.is_hooked():
+                raise ValueError(
+                    "The learner's fast update would not call a hook on its network. "
+                    "Register the hook in build(), or remove it after your own pass."
+                )
 
     def gather_extra(self, but: int | None = None) -> bool:
         """Take what autograd has left in its modules. Gives whether `extra` came or went."""

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from crlbench import Array
 
+from .anatomy import activations
 from .binding import Binding, arrays_of
 from .flat import FlatWeights, as_tensor
 from .graphs import without_denormals
@@ -21,6 +22,8 @@ class TorchNetwork(FlatWeights):
 
     `inputs` turns states into what the module takes.
     """
+
+    by_hand = False
 
     def __init__(
         self,
@@ -75,6 +78,11 @@ class TorchNetwork(FlatWeights):
         assert self.pending is not None, "descend follows forward"
         outputs, self.pending = self.pending, None
         self.minimise(outputs, rate, gradient=self._tensor(gradient).float())
+
+    @torch.no_grad()
+    def hidden(self, states: Any) -> list[Array]:
+        layers = activations(self.module, self.inputs(self._tensor(states)))
+        return [layer.flatten(0, -2).cpu().numpy() for layer in layers]
 
     def copy(self, weights: Array | None = None) -> Self:
         module = copy.deepcopy(self.module, _hooks(self.module))

@@ -188,6 +188,10 @@ class PPO(Learner):
         outputs, size = self.online.outputs(states), len(Batch._fields)
         logits = outputs[:, :-1]
         loss = self.loss(logits, outputs[:, -1], Batch(*columns[:size]))
+        if self.teachers:  # their terms are no part of the task's loss
+            (self.task_gradient,) = torch.autograd.grad(loss, outputs, retain_graph=True)
+        else:
+            outputs.register_hook(lambda gradient: setattr(self, "task_gradient", gradient))
         for taught, (weight, _) in zip(columns[size:], self.teachers.values(), strict=True):
             teacher = taught.log_softmax(-1)
             loss = (

@@ -168,8 +168,9 @@ class SAC(Learner):
         alpha = self.temperature["log_alpha"].exp()
         d_u = 2 * alpha * actions - dq_da * (1 - actions.square())
         gradient = pi.gradient(d_mean=d_u, d_log_deviation=d_u * pi.deviation * noise - alpha)
+        self.task_gradient = gradient
         for teacher, (weight, _) in self.teachers.items():
-            gradient += weight * pi.towards(Gaussian(teacher(states)))
+            gradient = gradient + weight * pi.towards(Gaussian(teacher(states)))
         self.online.descend(gradient, self.learning_rate)
         return log_pi
 
@@ -217,6 +218,9 @@ class SAC(Learner):
             pi = Gaussian(network.forward(self.encode.inputs(states)))
             scaled = (pi.mean - u) / pi.deviation
             network.descend(pi.gradient(scaled / pi.deviation, 1 - scaled.square()), rate)
+
+    def as_network_takes(self, states: Array) -> Tensor:
+        return self.encode.inputs(self.tensor(states))
 
     def trained(self) -> list[Network]:
         return [self.online, self.critics]

@@ -80,6 +80,9 @@ class Perceptron(FlatWeights):
         relu_backward = torch.ops.aten.threshold_backward.grad_input
         return relu_backward(gradient, self.trace[layer], 0, grad_input=gradient)
 
+    def hidden(self, inputs: Tensor) -> list[Array]:
+        return [layer[0].cpu().numpy() for layer in self._trace(inputs)[1:-1]]
+
     def copy(self, weights: Array | None = None) -> Self:
         return type(self)(self.named(weights), self.device)
 

@@ -8,6 +8,7 @@ import numpy as np
 from crlbench import Array, Policy, Spec, Step
 
 from ..networks import Encoding, Network
+from . import plasticity
 from .torch_view import TorchView
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ class Learner(TorchView):
 
     name: ClassVar[str]
     needs = "nothing"
+    measure_every = 32 * plasticity.STATES  # samples learned from, which keeps its cost near 1%
     rollout_steps = 1  # that come from one policy
 
     def __init__(self, spec: Spec, encode: Encoding, output_size: int) -> None:
@@ -31,6 +33,10 @@ class Learner(TorchView):
         self.paused = False
         self.latest: tuple[Array, Array] | None = None  # the states and actions that it last kept
         self.teachers: dict[Network, tuple[float, int]] = {}  # each one's weight, and last step
+        self.task_gradient: Any = None  # of its own loss, at the outputs of the last update
+        self.measuring_rng = np.random.default_rng([spec.seed, 2])
+        self.samples_learned = 0
+        self.measured: dict[str, float] = {}
 
     # The agent protocol
 
@@ -42,6 +48,25 @@ class Learner(TorchView):
 
     def policy(self, task: int | None) -> Policy:
         return self.policy_of(self.online.weights())
+
+    def diagnostics(self) -> dict[str, Any]:
+        """The latest signs of plasticity, if they have not been given yet."""
+        measured, self.measured = self.measured, {}
+        return measured
+
+    def update_with_hooks(
+        self, update: Callable[..., Any], batch: dict[str, Array], *arrays: Array
+    ) -> None:
+        self.samples_learned += (size := len(batch["actions"]))
+        before = self.online.copy() if self.samples_learned % self.measure_every < size else None
+        super().update_with_hooks(update, batch, *arrays)
+        if before is not None:
+            recent = self.draw_recent(plasticity.STATES, self.measuring_rng)
+            states, learned = (self.as_network_takes(one["states"]) for one in (recent, batch))
+            self.measured = plasticity.measure(before, states, learned, self.task_gradient)
+
+    def as_network_takes(self, states: Array) -> Any:
+        return states
 
     # Other weights than its own
 

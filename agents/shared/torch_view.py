@@ -116,13 +116,13 @@ class TorchView:
 
         owner, binding = self._find(network)
         shape = self.state_shape if owner is self.online else binding.homes[0].shape[1:]
-        return hidden_layers(binding.module, self.tensor(np.zeros((2, *shape), np.float32)))
+        return _found(hidden_layers(binding.module, self.tensor(np.zeros((2, *shape), np.float32))))
 
     def activations(self, states: "Tensor", network: "nn.Module | None" = None) -> list["Tensor"]:
         """Of each of `hidden_layers`, with the units on the last axis."""
         from ..networks.anatomy import activations
 
-        return activations(self._find(network)[1].module, states)
+        return _found(activations(self._find(network)[1].module, states))
 
     def sample_gradients(
         self, quantity: Callable[..., "Tensor"], *columns: "Tensor"
@@ -134,7 +134,9 @@ class TorchView:
         for sample in zip(*(column.split(1) for column in columns), strict=True):
             with torch.enable_grad():
                 total = quantity(*sample).sum()
-            yield torch.autograd.grad(total, weights, allow_unused=True, materialize_grads=True)
+            learning = [weight for weight in weights if weight.requires_grad]
+            found = iter(torch.autograd.grad(total, learning, materialize_grads=True))
+            yield tuple(next(found) if w.requires_grad else torch.zeros_like(w) for w in weights)
 
     # Changing weights
 
@@ -216,6 +218,11 @@ class TorchView:
 
     def rebuild(self, builder: Callable[["nn.Module"], "nn.Module"]) -> None:
         """Train what `builder` makes of the network. Later draws of weights call it again."""
+        if self.online.pulls:
+            raise UsageError(
+                "build() replaces the network after __init__, so a pull made there would be lost. "
+                "Make it in begin_task, or in a second method that you compose with this one."
+            )
         if not self.builders:
             self.plain = self.online.copy()
         self.builders.append(builder)
@@ -228,7 +235,13 @@ class TorchView:
         from ..networks.binding import arrays_of
 
         (plain,) = self.plain.copy(self.plain.flatten(self.initial(network, rng))).modules()
-        return network.flatten(arrays_of(self._built(plain, self.builders, rng)))
+        built = self._built(plain, self.builders, rng)
+        if {x for x in built.parameters() if x.requires_grad} & set(self.network.parameters()):
+            raise UsageError(
+                "The learner needs fresh weights, but build() gave layers that are being trained. "
+                "Make them inside build(), and not in __init__."
+            )
+        return network.flatten(arrays_of(built))
 
     def _built(self, module: Any, builders: Sequence[Any], rng: np.random.Generator) -> Any:
         import torch
@@ -271,3 +284,11 @@ class TorchView:
                 if binding.module is wanted:
                     return network, binding
         raise ValueError("That network is not one of learner.networks.")
+
+
+def _found(layers: list[Any]) -> list[Any]:
+    if not layers:
+        raise ValueError(
+            "A hidden layer is found by its activation module. Use nn.ReLU, not F.relu."
+        )
+    return layers

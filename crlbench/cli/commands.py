@@ -105,13 +105,21 @@ def compare(a: str, b: str, format: str, **options: Any) -> None:
 
 
 def plot(
-    kind: str, agent: list[str], sequence: int | None, width: float, out: Path | None, **board: Any
+    kind: str,
+    agent: list[str],
+    sequence: int | None,
+    width: float,
+    out: Path | None,
+    name: str | None,
+    **board: Any,
 ) -> None:
     from ..commands.leaderboard import leaderboard
     from ..reports.plots import plot
 
     out = out or Path(f"{kind}.png")
-    caption = plot(leaderboard(**board), kind, out, agents=agent, sequence=sequence, width=width)
+    caption = plot(
+        leaderboard(**board), kind, out, agents=agent, sequence=sequence, width=width, name=name
+    )
     print(f"{out}: {caption}")
 
 

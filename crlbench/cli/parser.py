@@ -181,6 +181,7 @@ def build_parser() -> Parser:
     add("kind", nargs="?", choices=PLOTS, default="curves")
     add("--suite", **USUAL_SUITE)
     add("--agent", **REPEATED, help=f"an entry to draw, {ENTRY}; may repeat")
+    add("--name", help="with diagnostics: the one to draw, such as dormant_share")
     add("--sequence", type=int, metavar="N", help="draw this sequence alone")
     add("--width", type=float, default=3.4, metavar="INCHES", help="3.4, one column, by default")
     add("--out", type=path, metavar="FILE", help="a .png, .svg or .pdf file (KIND.png)")

@@ -18,7 +18,7 @@ from ..core.run import entry_id, run_id
 from ..core.suite import Suite, list_suites, load_suite
 from ..results import store
 from ..results.cards import command_of, read_card
-from ..results.tables import read_rows, unnest
+from ..results.tables import MEASURED, read_rows, unnest
 from ..scoring.integrity import require_whole
 from .leaderboard import leaderboard, published_folder
 
@@ -173,7 +173,7 @@ def repeat_run(path: str | Path) -> tuple[bool, str]:
     with tempfile.TemporaryDirectory() as folder:
         fresh = complete([run], Path(folder), Placement())
     old = stored.where(pl.col("run_id") == run.id)
-    changed = [name for name in store.TABLES if not getattr(old, name).equals(getattr(fresh, name))]
+    changed = [name for name in MEASURED if not getattr(old, name).equals(getattr(fresh, name))]
     if not changed:
         return True, f"{run}: repeated exactly."
     before, after = (results.curves["score"].mean() for results in (old, fresh))

@@ -74,6 +74,7 @@ class AgentCode:
     class_name: str = ""
     version: str = ""  # of the reference code in it
     uses_torch: bool = False
+    is_method: bool = False
 
     @property
     def is_reference(self) -> bool:
@@ -98,12 +99,11 @@ class AgentCode:
     def can_use_gpu(self) -> bool:
         return all(origin.gpu for origin in self.origins if isinstance(origin, Form))
 
-    def classes(self, afresh: bool = False) -> list[Any]:
-        """With `afresh`, a user's files are imported again."""
+    def classes(self) -> list[Any]:
         if self.uses_torch:
             importlib.import_module("torch")  # before seeding, even if the agent imports it late
         sources = tuple((one.source, one.hash) for one in self.origins if isinstance(one, InFile))
-        modules = iter(user_code.load(sources, afresh) if sources else ())
+        modules = iter(user_code.load(sources) if sources else ())
 
         def load(origin: Origin) -> type:
             if isinstance(origin, InFile):
@@ -161,7 +161,7 @@ def load_agent(code: AgentCode, suite: Suite) -> AgentCode:
     """Import it, and fill in what only its class can say."""
     origins = code.origins
     try:
-        classes = code.classes(afresh=True)
+        classes = code.classes()
     except UsageError:
         raise
     except Exception as error:
@@ -175,6 +175,7 @@ def load_agent(code: AgentCode, suite: Suite) -> AgentCode:
         code,
         class_name=vars(cls).get("published_as", cls.__name__),
         version=f"v{versions_of(cls)}",
+        is_method=hasattr(classes[0], "as_agent"),
         uses_torch=any(map(_uses_torch, origins)),
     )
 

@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import importlib.util
 import sys
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +15,10 @@ from .errors import UsageError
 from .files import digest, refuse_oversized
 from .hashing import hash_file
 from .libraries import is_library
-from .watching import files_behind, forget
+from .watching import files_behind, forget, was_watched
 
 MAX_SOURCE_BYTES = 10_000_000
+STARTED = time.time()
 
 
 @dataclass(frozen=True)
@@ -77,36 +79,47 @@ Sources = tuple[tuple[Source, str], ...]  # each with its hash
 _active: dict[Sources, tuple[list[ModuleType], set[Path], list[str]]] = {}
 
 
-def load(sources: Sources, afresh: bool = False) -> list[ModuleType]:
+def load(sources: Sources) -> list[ModuleType]:
     """Import the code that has these hashes, in place of any agent's code imported before."""
-    if sources in _active and not afresh:
-        return _active[sources][0]
+    modules = _active[sources][0] if sources in _active else []
+    if modules and all(sys.modules.get(module.__name__) is module for module in modules):
+        return modules
     for source, expected in sources:
         if source.hash() != expected:
             raise UsageError(
                 f"{source.path} or a module that it imports changed during the command."
             )
-    # Two agents may each have their own utils.py, and an edited file must be read again.
+    # Two agents may each have their own utils.py. What she has imported herself is left to her.
     for _, files, added in _active.values():
-        forget(files_behind(files))
+        forget(filter(was_watched, files_behind(files)))
         sys.path[:] = [folder for folder in sys.path if folder not in added]
     _active.clear()
-    before, files, modules = set(sys.path), set[Path](), {}
+    before, files, loaded = set(sys.path), set[Path](), {}
     for source in dict(sources):
         sys.path[:] = [*source.roots, *(x for x in sys.path if x not in source.roots)]
         name, (local, _) = source.module, source.scan()
         if name in sys.stdlib_module_names or _held_by_package(name, source.path):
             local[name := f"{name}_agent"] = local.pop(source.module)
-        for stale, path in local.items():
-            if path not in files:
+        # Modules that are as their files have them stay, with whatever she has set in them.
+        if not all(_is_current(one, path) for one, path in local.items() if one in sys.modules):
+            for stale in local:
                 sys.modules.pop(stale, None)
         importlib.invalidate_caches()
-        loaded = source.path in files and sys.modules.get(name)
-        modules[source] = loaded or _import(name, source.path)
+        loaded[source] = sys.modules.get(name) or _import(name, source.path)
         files |= set(local.values())
     added = [folder for folder in sys.path if folder not in before]
-    _active[sources] = [modules[source] for source, _ in sources], files, added
+    _active[sources] = [loaded[source] for source, _ in sources], files, added
     return _active[sources][0]
+
+
+def _is_current(name: str, path: Path) -> bool:
+    """Whether the loaded module is this file, unedited since. Its bytecode dates its import."""
+    facts = vars(sys.modules[name])
+    if Path(facts.get("__file__") or "").resolve() != path.resolve():
+        return False
+    cached = Path(facts.get("__cached__") or "")
+    imported = cached.stat().st_mtime if cached.is_file() else STARTED
+    return was_watched(str(path.resolve())) or path.stat().st_mtime <= imported
 
 
 def _import(name: str, path: Path) -> ModuleType:
@@ -115,7 +128,11 @@ def _import(name: str, path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
     return module
 
 

@@ -12,7 +12,7 @@ import os
 import pickle
 import sys
 from collections.abc import Iterable, Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -38,7 +38,8 @@ class Values:
         self.slots: dict[str, Slot] = {}
         self.hashes: dict[str, str] = {}
         self.modules: set[str] = set()
-        self.sent: list[tuple[str, str, str, str, bytes | None]] = []
+        self.edited: list[str] = []  # those to send
+        self.sent: list[tuple[str, str, str, str, bytes]] = []
         self._known: dict[int, tuple[Any, str]] = {}
         self._waiting: list[str] = []
         self.roots = list(roots)
@@ -71,8 +72,8 @@ class Values:
             return self._code(x)
         if isinstance(x, set | frozenset):
             return sorted(map(self.of, x))
-        if type(x) in (list, tuple, dict):
-            return [self.of(one) for one in (x.items() if isinstance(x, dict) else x)]
+        if type(x) in (list, tuple, dict, MappingProxyType):
+            return [self.of(one) for one in (x if type(x) in (list, tuple) else x.items())]
         if (torch := sys.modules.get("torch")) and torch.is_tensor(x):
             return str(x.dtype), self.of(x.detach().cpu().double().numpy())
         if isinstance(x, np.ndarray) and not x.dtype.hasobject:
@@ -88,7 +89,7 @@ class Values:
                 return reduced
             items = [list(one or ()) for one in reduced[3:5]]
             return self.of([reduced[:3], items])
-        return self.of(getattr(x, "func", None))  # a file or a lock has no value to compare
+        return self.of(getattr(x, "__dict__", None))  # a file or a lock has no value to compare
 
     def _note(self, prefix: str, owner: Any, keys: Iterable[str]) -> None:
         for key in keys:
@@ -153,15 +154,16 @@ class Values:
 
     def __reduce__(self) -> Any:
         sent = list(self.sent)
-        for name, (owner, key) in self.slots.items():
+        for name in self.edited:
+            owner, key = self.slots[name]
             is_class = isinstance(owner, type)
             module = owner.__module__ if is_class else owner.get("__name__")
             path = owner.__qualname__ if is_class else ""
             if module != "__main__" and module in sys.modules and "<" not in path:
-                content = None
+                # A writer or a progress bar cannot be sent, and each process keeps its own.
                 with contextlib.suppress(Exception):
-                    content = cloudpickle.dumps(self.value(name))
-                sent.append((module, path, key, Values([self.value(name)]).hash, content))
+                    pickle.loads(content := cloudpickle.dumps(value := self.value(name)))
+                    sent.append((module, path, key, Values([value]).hash, content))
         return Values, (), {"sent": sent}
 
     def restore(self) -> None:
@@ -170,8 +172,6 @@ class Values:
             for part in filter(None, path.split(".")):
                 owner = getattr(owner, part)
             if Values([vars(owner).get(key)]).hash != wanted:
-                if content is None:
-                    raise RuntimeError(f"{path or module}.{key} cannot be sent to another process.")
                 setattr(owner, key, pickle.loads(content))
 
 

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -29,11 +30,16 @@ PLACEMENT = re.compile(
     r"(SLURM|SUBMITIT|DASK|PBS|LSB|WANDB|XDG|PYTEST)_.*|.*_(VISIBLE_DEVICES|NUM_THREADS)"
     r"|HOME|USER|LOGNAME|HOSTNAME|PWD|PATH|TERM|TMPDIR|DISPLAY"
 )
+_STAT = os.stat
 WRITING = os.O_WRONLY | os.O_RDWR
 Key = tuple[str, str]  # an input's kind, and its name or its whole path
 
 # A module is imported once in a process, but is an input of every run that uses it.
 _led_to: defaultdict[Key, dict[Key, str]] = defaultdict(dict)  # by file: what importing it read
+# A cache may spare a later run what the code in a file has read, so that run inherits it. The
+# files that settings name are left out, since each run notes its own.
+_read_by: defaultdict[tuple[str, str], dict[Key, str]] = defaultdict(dict)  # by side and file
+_named: set[str] = set()
 # For each value: its owner, its hash as she gave it, and its hash when the harness last left it.
 _values: dict[tuple[int, str], tuple[Any, str, str]] = {}
 _watches: list["Watch"] = []
@@ -51,17 +57,21 @@ class Watch:
         self.found: dict[str, dict[Key, str]] = {side: {} for side in roots}
         self.written: set[str] = set()
         self.imported: set[str] = set()
+        self.unread: set[str] = set()  # files that are named, and were not seen to be opened
+        self.started = time.time()
         self.copying: tuple[int, int] | None = None  # the instruction that copies all of os.environ
 
     def __enter__(self) -> "Watch":
         if self.roots:
             _install()
             _watches.append(self)
+            os.stat = _watched_stat
         return self
 
     def __exit__(self, *_: object) -> None:
         if self.roots:
             _watches.remove(self)
+            os.stat = _watched_stat if _watches else _STAT
 
     def note(self, side: str, kind: str, what: object) -> None:
         if side in self.found and (key := (kind, str(what))) not in self.found[side]:
@@ -69,11 +79,10 @@ class Watch:
 
     def note_named(self, side: str, value: Any) -> None:
         """The files that settings or kwargs name, which compiled code may read unseen."""
-        if isinstance(value, dict | list | tuple):
-            for one in value.values() if isinstance(value, dict) else value:
-                self.note_named(side, one)
-        elif isinstance(value, str) and os.path.isfile(value):  # noqa: PTH113 (never raises)
-            self.note(side, "file", Path(value).resolve())
+        for file in reserve_named(value):
+            if ("file", file) not in self.found.get(side, ()):
+                self.unread.add(file)
+            self.note(side, "file", file)
 
     def note_values(self, side: str, values: Values) -> None:
         """As she gave them, whatever earlier runs have appended to a list or put in a cache."""
@@ -87,7 +96,14 @@ class Watch:
             _values[id(owner), key] = owner, given, now
             self.found[side]["value", name] = given
 
-    def go_on_from(self, found: dict[str, dict[Key, str]], written: set[str]) -> list[str]:
+    def noted(self) -> tuple[dict[str, dict[Key, str]], set[str], float]:
+        """For a checkpoint. A named file that has changed unread is the run's own output."""
+        self.written |= {file for file in self.unread if _changed_since(Path(file), self.started)}
+        return self.found, self.written, self.started
+
+    def go_on_from(
+        self, found: dict[str, dict[Key, str]], written: set[str], started: float
+    ) -> list[str]:
         """Take over what a run noted before its checkpoint, or else give what has since changed."""
         held = [
             (key, x) for one in found.values() for key, x in one.items() if key[1] not in written
@@ -95,12 +111,12 @@ class Watch:
         changed = [" ".join(key) for key, x in held if present(" ".join(key), Path()) != x]
         if not changed:
             self.found = {side: self.found[side] | one for side, one in found.items()}
-            self.written |= written
+            self.written, self.started = self.written | written, started
         return changed
 
     def inputs(self, planned: Inputs | None = None) -> Inputs:
-        """What it has noted, on top of what was planned."""
-        result = Inputs()
+        """What it has noted. For a run, that goes on top of what was planned."""
+        result, (_, written, _) = Inputs(), self.noted()
         for side, root in self.roots.items():
             held = {
                 (kind, str((root / what).resolve()) if kind in ("file", "folder") else what): x
@@ -110,12 +126,15 @@ class Watch:
             for key in (waiting := list(held)):
                 waiting += _led_to.get(key, {}).keys() - held.keys()
                 held |= _led_to.get(key, {})
+            for (reading, file), earlier in _read_by.items() if planned else ():
+                if reading == side and (file == "__main__" or ("file", file) in held):
+                    held = {key: x for key, x in earlier.items() if key[1] not in _named} | held
             for (kind, what), x in held.items():
                 if kind not in ("file", "folder"):
                     result.side(side)[f"{kind} {what}"] = x
                     continue
                 name = f"{kind} {Path(os.path.relpath(what, root)).as_posix()}"
-                if what in self.written:
+                if what in written:
                     result.written.append(name)
                 else:
                     result.side(side)[name] = x
@@ -154,20 +173,28 @@ class Watch:
         reader = side = None
         for one in _outwards(frame):
             module, file = str(one.f_globals.get("__name__")), one.f_code.co_filename
-            at_import = one.f_code.co_name == "<module>"
+            at_import = one.f_code.co_name == "<module>" and module != "__main__"
             if module.startswith("crlbench.") and not module.startswith(TRANSPARENT):
                 side = "environment" if ENVIRONMENT.match(module) else reader and "agent"
                 break
             if self._is_users(one):
-                reader = file if reader is None or (at_import and not lasting) else reader
+                if reader is None or (at_import and not lasting):
+                    reader = module if module == "__main__" else str(Path(file).resolve())
                 lasting |= at_import
             elif reader is None and (at_import or module in ("linecache", "pdb", "bdb")):
                 return  # a library that loads itself, or a traceback that quotes her code
         else:
             side = reader and "agent"  # on a thread of her own
+        if side and key[0] == "file":
+            self.unread.discard(key[1])
+            if _written_unseen(Path(key[1]), self.started):
+                self._wrote(Path(key[1]))
         self.note(str(side), *key)
-        if reader and lasting and key[1] not in self.written:
-            _led_to["file", str(Path(reader).resolve())][key] = present(" ".join(key), Path()) or ""
+        if reader and key[1] not in self.written:
+            if lasting:
+                _led_to["file", reader][key] = present(" ".join(key), Path()) or ""
+            elif side in self.found:
+                _read_by[side, reader][key] = self.found[side][key]
 
     def _is_users(self, frame: FrameType) -> bool:
         file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
@@ -197,14 +224,55 @@ class Watch:
             for found in *self.found.values(), *_led_to.values():
                 if (key := ("variable", os.fsdecode(target))) in found:
                     found[key] = digest(os.fsdecode(arguments[1]))
-        elif not isinstance(target, int):
+        elif not isinstance(target, int) and not _is_in_rmtree(frame):
             path = Path(os.fsdecode(target or ".")).resolve()
             if event in ("os.listdir", "os.scandir"):
                 self._opened(path, "folder", frame)
             elif event == "open" and not arguments[2] & WRITING:
                 self._opened(path, "file", frame)
             elif "__pycache__" not in path.parts:
-                self.written |= {str(path), str(path.parent)}
+                self._wrote(path)
+
+    def _wrote(self, path: Path) -> None:
+        self.written |= {str(path), str(path.parent)}
+        for earlier in _read_by.values():
+            earlier.pop(("file", str(path)), None)
+            earlier.pop(("folder", str(path.parent)), None)
+
+    def _missed(self, path: Any, frame: FrameType | None) -> None:
+        """Her code has asked for a file that is not there, as by os.path.exists."""
+        asking = "genericpath", "posixpath", "ntpath", "pathlib"
+        callers = (
+            x for x in _outwards(frame) if not str(x.f_globals.get("__name__")).startswith(asking)
+        )
+        if (caller := next(callers, None)) and self._is_users(caller):
+            self._opened(Path(os.fsdecode(path)).resolve(), "file", caller)
+
+
+def _changed_since(path: Path, moment: float) -> bool:
+    return not path.exists() or path.stat().st_ctime > moment
+
+
+def _written_unseen(path: Path, started: float) -> bool:
+    """Compiled code, such as torch.save, raises no event. What it writes is binary, and new."""
+    with contextlib.suppress(OSError):
+        if path.is_file() and _changed_since(path, started):
+            with path.open("rb") as file:
+                return b"\0" in file.read(1024)
+    return False
+
+
+def _is_in_rmtree(frame: FrameType | None) -> bool:
+    """It names files from their own folder, and not from the working one."""
+    return frame is not None and "rmtree" in frame.f_code.co_name
+
+
+def _watched_stat(path: Any, **options: Any) -> os.stat_result:
+    try:
+        return _STAT(path, **options)
+    except FileNotFoundError:
+        _tell("_missed", path)
+        raise
 
 
 def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
@@ -249,27 +317,58 @@ def _install() -> None:
         _tell("_variable", None)
         return iterate(self)
 
+    for abilities in os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks:
+        if _STAT in abilities:
+            abilities.add(_watched_stat)
     sys.addaudithook(hook)
     environ.__getitem__, environ.__iter__ = read_variable, list_variables
 
 
+def reserve_named(value: Any) -> list[str]:
+    """The files that the text in these settings or kwargs names."""
+    if isinstance(value, dict | list | tuple):
+        return [
+            x
+            for one in (value.values() if isinstance(value, dict) else value)
+            for x in reserve_named(one)
+        ]
+    found = [str(Path(value).resolve())] if isinstance(value, str) and os.path.isfile(value) else []  # noqa: PTH113
+    _named.update(found)
+    return found
+
+
+def edited(values: Values) -> list[str]:
+    """Those that she may have set, which another process would not get from her files."""
+    given = {name: _values.get((id(owner), key)) for name, (owner, key) in values.slots.items()}
+    return [name for name, found in given.items() if not (found and found[1].startswith(UNEDITED))]
+
+
 def note_left(values: Values) -> None:
     """After the harness has used them. Any later change to one is then the user's."""
-    for name, now in Values(values.roots).hashes.items():
-        owner, key = values.slots.get(name, (None, ""))
+    values = Values(values.roots)  # a late import may have brought more within reach
+    for name, now in values.hashes.items():
+        owner, key = values.slots[name]
         if found := _values.get((id(owner), key)):
             _values[id(owner), key] = owner, found[1], now
+        elif was_watched(_file_of(owner)):
+            _values[id(owner), key] = owner, UNEDITED + now, now
 
 
 def forget_changed() -> None:
     """If anything has changed that the watched imports read, let them all be imported afresh."""
-    held = (item for found in list(_led_to.values()) for item in found.items())
+    held = (item for found in [*_led_to.values(), *_read_by.values()] for item in found.items())
     if any(present(" ".join(key), Path()) != x for key, x in held):
-        forget([key[1] for key, found in _led_to.items() if key in found])
+        forget([file for _, file in _led_to if was_watched(file)])
         _led_to.clear()
+        _read_by.clear()
 
 
-def forget(files: Collection[str]) -> None:
+def was_watched(file: str) -> bool:
+    """Whether this module was imported under a watch, and so not by the user herself."""
+    return ("file", file) in _led_to.get(("file", file), {})
+
+
+def forget(files: Iterable[str]) -> None:
     files, names = set(files), []
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")

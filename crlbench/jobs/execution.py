@@ -107,7 +107,7 @@ def _claim(run: Run, out: Path, stack: contextlib.ExitStack) -> Outcome | None:
 
 
 def _attempt(job: Job, report: Report, stack: contextlib.ExitStack) -> Outcome:
-    entry, ignored = job.run.entry, [job.out]
+    entry, ignored = job.run.entry, []
     if job.parcel:  # its copies stand for the files that were planned with
         ignored.append(Path(stack.enter_context(tempfile.TemporaryDirectory())))
     watch = stack.enter_context(Watch(entry.roots, ignored, entry.code.packages))
@@ -230,9 +230,7 @@ class _Attempt:
         self.tried_inside, self.refused = not between_tasks, True
         try:
             if between_tasks or self.checkpoint.loads_inside:
-                self.checkpoint.save(
-                    (state, global_state(), (self.watch.found, self.watch.written)), between_tasks
-                )
+                self.checkpoint.save((state, global_state(), self.watch.noted()), between_tasks)
                 self.refused = False
         except CannotResumeError as error:
             where = "" if between_tasks else " inside a task"

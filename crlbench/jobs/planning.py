@@ -22,7 +22,7 @@ from ..core.run import Entry, Run
 from ..core.settings import needs_of, require_complete, resolve, without_neutral
 from ..core.suite import Suite
 from ..core.values import Values
-from ..core.watching import Watch, forget_changed, note_left
+from ..core.watching import Watch, edited, forget_changed, note_left, reserve_named
 from ..training.building import describe
 from ..training.trial import try_tasks
 from .placement import Placement
@@ -62,6 +62,8 @@ def make_entry(
     inputs.agent["version of crlbench's agents"] = code.version
     known = [{k: x for k, x in inputs.side(side).items() if x[0] != UNEDITED} for side in SIDES]
     note_left(values := Values(objects))
+    values.edited = edited(values)
+    reserve_named([entry.settings, *(task.kwargs for task in suite.tasks.values())])
     roots.setdefault("agent", Path.cwd())
     return dataclasses.replace(
         entry, agent_code=digest(known), roots=roots, inputs=inputs, values=values
@@ -143,12 +145,12 @@ def make_grid(
 
 
 def _device(device: str, code: AgentCode, where: Placement) -> str:
-    """ "auto" gives a user's PyTorch agent a GPU if there is one; reference agents keep the CPU."""
+    """ "auto" gives a user's PyTorch agent a GPU if there is one; ours and methods keep the CPU."""
     if device not in ("auto", "cpu", "cuda") and not (
         device[:5] == "cuda:" and device[5:].isdigit()
     ):
         raise unknown("device", device, ["auto", "cpu", "cuda"])
-    if device == "cpu" or (device == "auto" and not code.uses_torch):
+    if device == "cpu" or (device == "auto" and (code.is_method or not code.uses_torch)):
         return "cpu"
     if where.executor == "local":
         import torch

@@ -19,7 +19,10 @@ from ..core.inputs import SIDES, UNEDITED, Inputs, agree, differing, listed, pre
 from ..core.run import Entry
 from ..results import store
 
-FACTS = "entry_id agent agent_class agent_code needs settings suite_hash official inputs".split()  # noqa: SIM905
+FACTS = [
+    "entry_id", "agent", "agent_source", "agent_class", "agent_code", "needs", "settings",
+    "suite_hash", "official", "inputs",
+]  # fmt: skip
 
 
 def settled(entry: Entry, out: Path) -> Entry:
@@ -39,7 +42,8 @@ def settled(entry: Entry, out: Path) -> Entry:
     else:
         return entry
     text = f"{entry.label}: the earlier runs in {out} are not reused, because {reason}."
-    print("".join(char if char.isprintable() else "?" for char in text), file=sys.stderr)
+    if any(runs[0]["agent_source"] == entry.code.given for runs in kin):
+        print("".join(char if char.isprintable() else "?" for char in text), file=sys.stderr)
     while entry.id in [runs[0]["entry_id"] for runs in same_suite]:
         entry = dataclasses.replace(entry, agent_code=digest(entry.agent_code, changes[0]))
     return entry

@@ -18,7 +18,7 @@ FORMATS = {
     "html": ("page", "board_html"),
 }
 BRIEF_FORMATS = ("table", "markdown", "json")  # of `compare` and `distances`
-PLOTS = ("curves", "matrix", "performance", "plasticity", "warm-up", "profile")
+PLOTS = ("curves", "matrix", "performance", "plasticity", "warm-up", "profile", "diagnostics")
 
 
 def printable(text: str) -> str:

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from polars import col
 
-from ..core.errors import UsageError
+from ..core.errors import UsageError, unknown
 from ..core.suite import Suite
 from ..results.tables import Results
 from ..scoring import metrics
@@ -44,6 +44,7 @@ class Selection:
     suite: Suite
     constants: TaskTable
     entries: Mapping[str, Results]
+    name: str | None = None  # of the diagnostic to draw
 
     @property
     def runs(self) -> pl.DataFrame:
@@ -123,6 +124,47 @@ def curves(selection: Selection, width: float) -> Drawn:
         for label, results in selection.entries.items()
     }
     figure, axes = _lines(series, width, marked=False)
+    lines = _mark_tasks(axes, selection, width)
+    predicting = selection.suite.goal == "prediction"
+    axes.set_ylabel(
+        name if predicting else f"Training {name}" if " " not in name else name.capitalize()
+    )
+    caption = "Error after each episode." if predicting else "Scores of the training episodes."
+    if not selection.one_sequence:
+        caption += " 0 is random play, and 1 is Reset at the end of a task."
+    if any(table["y"].has_nulls() for table in series.values()):
+        caption += " A run is left out wherever its curve has no score."
+    return figure, f"{caption} {selection.describe()}{lines}"
+
+
+def diagnostics(selection: Selection, width: float) -> Drawn:
+    """One number from `diagnostics()`, over the life."""
+    scalars = {
+        label: results.diagnostics.filter(col("index").is_null(), col("value").is_finite())
+        for label, results in selection.entries.items()
+    }
+    names = {name for table in scalars.values() for name in table["name"]}
+    if not names:
+        raise UsageError("None of these entries reports a number in diagnostics().")
+    if selection.name is None:
+        raise UsageError(f"Say what to draw with --name: {printable(', '.join(sorted(names)))}.")
+    if selection.name not in names:
+        raise unknown("diagnostic", selection.name, names)
+    series = {
+        label: table.filter(name=selection.name)
+        .join(selection.entries[label].curves, on=[*VISIT, "bin"])
+        .select(x="end", y="value")
+        for label, table in scalars.items()
+        if selection.name in table["name"]
+    }
+    figure, axes = _lines(series, width, marked=False)
+    lines = _mark_tasks(axes, selection, width)
+    axes.set_ylabel(name := _clip(printable(selection.name).replace("_", " "), 40))
+    return figure, f"{name}, as each entry reported it. {selection.describe()}{lines}"
+
+
+def _mark_tasks(axes: Axes, selection: Selection, width: float) -> str:
+    """Make the x axis a life, and give what the caption should say of it."""
     run = selection.runs.row(0, named=True)
     length, positions = run["task_length"], max(map(len, selection.runs["tasks"]))
     for position in range(1, positions):
@@ -132,19 +174,9 @@ def curves(selection: Selection, width: float) -> Drawn:
         for position, text in enumerate(_short_names(run["tasks"], room)):
             place = ((position + 0.5) / positions, 1.02)
             axes.annotate(text, place, xycoords="axes fraction", ha="center", fontsize=6.5)
-    predicting = selection.suite.goal == "prediction"
     axes.set(xlim=(0, positions * length), xlabel=run["unit"].capitalize())
-    axes.set_ylabel(
-        name if predicting else f"Training {name}" if " " not in name else name.capitalize()
-    )
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    caption = "Error after each episode." if predicting else "Scores of the training episodes."
-    if not selection.one_sequence:
-        caption += " 0 is random play, and 1 is Reset at the end of a task."
-    if any(table["y"].has_nulls() for table in series.values()):
-        caption += " A run is left out wherever its curve has no score."
-    lines = " Vertical lines are task boundaries." if positions > 1 else ""
-    return figure, f"{caption} {selection.describe()}{lines}"
+    return " Vertical lines are task boundaries." if positions > 1 else ""
 
 
 def _short_names(tasks: list[str], room: int) -> list[str]:
@@ -337,4 +369,5 @@ FIGURES: dict[str, Callable[[Selection, float], Drawn]] = {
     "plasticity": plasticity,
     "warm-up": warm_up,
     "profile": profile,
+    "diagnostics": diagnostics,
 }

@@ -1,5 +1,6 @@
 """`plot`: choosing which runs to draw, and writing the figure."""
 
+import dataclasses
 import io
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,17 +26,21 @@ def plot(
     agents: Sequence[str] = (),
     sequence: int | None = None,
     width: float = 3.4,
+    name: str | None = None,
 ) -> str:
     """Write a figure of the board's entries, `width` inches wide, and give its caption."""
     out, file_type = Path(out), Path(out).suffix.lower().removeprefix(".")
     if kind not in PLOTS:
         raise unknown("plot", kind, PLOTS)
+    if name is not None and kind != "diagnostics":
+        raise UsageError("--name chooses what plot diagnostics draws.")
     if file_type not in FILE_TYPES:
         raise UsageError(f"{out} must end in .png, .svg or .pdf.")
     if not 2.5 <= width <= 20:
         raise UsageError(f"--width must be 2.5 to 20 inches, not {width}.")
     rows = list(dict.fromkeys(map(board.find, agents))) or _usual_rows(board)
-    image, caption = draw(select(board, rows, sequence), kind, file_type, width)
+    selection = dataclasses.replace(select(board, rows, sequence), name=name)
+    image, caption = draw(selection, kind, file_type, width)
     require_writable(out.parent)
     with replacing(out) as file:
         file.write(image)

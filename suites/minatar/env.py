@@ -8,15 +8,18 @@ from minatar import Environment
 
 from crlbench import Array
 
-SHAPE = (10, 10, 7)
+CHANNELS = 7  # enough for every game but Seaquest
 
 
 class MinAtar(gym.Env[Array, Any]):
     """All six actions, sticky actions 0.1, no difficulty ramp, and channels padded with zeros."""
 
-    def __init__(self, game: str) -> None:
+    def __init__(self, game: str, channels: int | None = None) -> None:
         self.game = Environment(game, sticky_action_prob=0.1, difficulty_ramping=False)
-        self.observation_space = gym.spaces.Box(0, 1, SHAPE, np.bool_)
+        self.shape = (10, 10, channels or max(CHANNELS, self.game.n_channels))
+        if self.shape[2] < self.game.n_channels:
+            raise ValueError(f"{game} needs channels = {self.game.n_channels} or more")
+        self.observation_space = gym.spaces.Box(0, 1, self.shape, np.bool_)
         self.action_space = gym.spaces.Discrete(6)
 
     def reset(
@@ -34,7 +37,7 @@ class MinAtar(gym.Env[Array, Any]):
         return self._observation(), float(reward), bool(terminated), False, {}
 
     def _observation(self) -> Array:
-        padded = np.zeros(SHAPE, bool)
+        padded = np.zeros(self.shape, bool)
         padded[..., : self.game.n_channels] = self.game.state()
         return padded
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 import cloudpickle
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -18,8 +19,10 @@ from torch.testing import assert_close
 from toys import aim_suite, assert_same_tables, cue_suite
 
 import crlbench
-from crlbench import RunError, UsageError
+from crlbench import RunError, Spec, UsageError
+from crlbench.agents import dqn
 from crlbench.agents.methods import Finetune, Method, PackNet, Reset
+from crlbench.agents.methods.composition import on_learner
 from crlbench.agents.ppo import PPO
 from crlbench.agents.settings import Added
 from crlbench.commands import check as checking
@@ -297,6 +300,12 @@ def test_sample_gradients_are_each_samples_own(world):
     for state, gradients in zip(states, found, strict=True):
         wanted = torch.autograd.grad(twin(state[None]).square().sum(), twin.parameters())
         assert_close(gradients, wanted)
+    next(agent.network.parameters()).requires_grad_(False)
+    ((frozen, *others),) = agent.sample_gradients(
+        lambda x: agent.network(x).square().sum(), states[2:]
+    )
+    assert not frozen.any()
+    assert_close(others, list(wanted[1:]))
 
 
 def test_each_method_and_the_learner_see_each_step_once_and_a_method_may_change_it():
@@ -452,16 +461,77 @@ def test_composed_methods_pass_the_check(learner, monkeypatch):
     assert not report.findings and len(report.passed) == 6
 
 
-def test_the_check_finds_a_methods_mistakes():
-    class Untold(Method):
-        def end_task(self):
-            pass
-
+def test_the_check_finds_a_hooks_wrong_signature():
+    class Hers(Method):
         def loss(self):
             pass
 
-    problems = [finding.problem for finding in crlbench.check(Untold, short("dqn")).findings]
-    assert "wrong signature" in problems[0] and "end_task would never be called" in problems[1]
+    assert "loss(self) has the wrong" in crlbench.check(Hers, short("dqn")).findings[0].problem
+
+
+class Untold(Method):
+    def end_task(self):
+        pass
+
+
+class Early(Own):
+    def __init__(self, learner):
+        super().__init__(learner)
+        learner.pull(self, list(learner.network.parameters()), 1.0)
+
+
+class Held(Reset):
+    def __init__(self, learner):
+        super().__init__(learner)
+        self.net = nn.Sequential(nn.Flatten(), nn.Linear(32, 3))
+
+    def build(self, network):
+        return self.net
+
+
+def test_a_method_that_would_silently_do_nothing_is_refused():
+    for method, said in (Untold, "end_task would never be called"), (Early, "would be lost"):
+        with pytest.raises(UsageError, match=said):
+            crlbench.evaluate(method, short("dqn"))
+    agent = on_learner(dqn.DQN, Held)(
+        Spec(gym.spaces.MultiBinary((4, 4, 2)), gym.spaces.Discrete(3))
+    )
+    with pytest.raises(UsageError, match="Make them inside build"):
+        agent.begin_task(None)
+    with pytest.raises(ValueError, match=r"nn\.ReLU"):
+        agent.hidden_layers()
+
+
+@pytest.mark.parametrize("world", ["compiled dqn", "sac"])
+def test_a_gradient_hook_needs_build_and_a_layer_cannot_be_exchanged_without_it(world):
+    def masked(agent):
+        for weight in agent.network.parameters():
+            weight.register_hook(torch.zeros_like)
+        return agent
+
+    with pytest.raises(ValueError, match="Register the hook in build"):
+        feed(masked(born(world, Method)))
+    assert_same_weights(feed(masked(born(world, Idle))), born(world), atol=0)
+    agent = born(world, Method)
+    agent.network[-2] = nn.Tanh()
+    with pytest.raises(ValueError, match="exchanged only in build"):
+        feed(agent)
+
+
+def test_a_subclass_of_a_reference_agent_is_called_once_a_step():
+    class Counting(dqn.Fame):
+        calls = 0
+
+        def act(self, observations):
+            self.calls += 1
+            return super().act(observations)
+
+        def observe(self, step):
+            self.calls += 1
+            super().observe(step)
+
+    agent = feed(Counting(born("dqn").spec), 10)
+    assert (agent.calls, agent.steps) == (20, 10)
 
 
 def test_composed_methods_are_tuned_and_run_on_workers():

@@ -89,10 +89,10 @@ def test_an_environment_can_lie_beside_the_suite():
     path = write_suite(tasks=tasks).rename("elsewhere/levers.toml")
     assert len(crlbench.evaluate(Fixed, path, seeds=[1, 2], jobs=2).runs) == 2
 
-    Path("elsewhere/her_envs.py").write_text("# Another environment is another suite.")
+    with Path("elsewhere/her_envs.py").open("a") as file:
+        file.write("\ngymnasium.register('Hers-v0', toys.Levers, kwargs={'bonus': 1})")
     assert "Left out: 2 of your runs" in crlbench.leaderboard(path).render()
-    with pytest.raises(UsageError, match="cannot build the environment"):
-        crlbench.evaluate(Fixed, path)
+    assert set(crlbench.evaluate(Fixed, path).evaluations["score"]) == {4}
 
 
 def test_tuple_observations_are_flattened():

@@ -177,6 +177,42 @@ def test_what_it_writes_makes_no_run_stale():
     assert stored() == 2 and len(crlbench.leaderboard("levers.toml").rows) == 1
 
 
+def test_a_file_that_it_looks_for_late_or_that_lies_among_the_results():
+    look = "self.lever = int(open(X).read()) if pathlib.Path(X).exists() else 0"
+    write("hers.py", source("import pathlib; X = 'results/lever.txt'", step=look))
+    assert lever() == 0
+    for value in 1, 2:
+        write("results/lever.txt", str(value))
+        assert lever() == value
+
+
+def test_what_compiled_code_writes_makes_no_run_stale():
+    step = (
+        "time.sleep(0.01); torch.save(self.seed, 'teacher.pt'); torch.load('teacher.pt'); "
+        "torch.save(self.seed, self.file)"
+    )
+    write("hers.py", source("import time, torch", birth="self.seed = spec.seed", step=step))
+    for _ in range(3):
+        lever(seeds=[1, 2], settings={"file": "last.pt"})
+    assert stored() == 2
+
+
+def test_a_sweep_reaches_an_agent_that_is_given_by_its_file(monkeypatch):
+    write("config.py", "LEVER = 0")
+    write("hers.py", source("import config", birth="self.lever = config.LEVER"))
+    monkeypatch.syspath_prepend(".")
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    config = importlib.import_module("config")
+    assert [lever() for config.LEVER in (1, 2, 1)] == [1, 2, 1] and stored() == 2
+
+
+def test_workers_keep_their_own_of_what_cannot_be_sent(monkeypatch):
+    top = "import threading, time; WRITER = [threading.Lock(), time.time()]"
+    write("logged.py", source(top, birth="self.lever = len(WRITER)"))
+    monkeypatch.syspath_prepend(".")
+    assert lever(importlib.import_module("logged").Hers, seeds=[1, 2], jobs=2) == 2
+
+
 def test_comments_docstrings_and_formatting_keep_finished_runs():
     write("hers.py", source(birth="self.lever = max(1,0)"))
     lever()
@@ -225,7 +261,7 @@ def test_a_class_and_its_file_are_one_entry(monkeypatch):
     cls = importlib.import_module("same").Hers
     assert (lever(cls), stored()) == (1, 1)
     cls.choice = 2
-    assert (lever(cls), lever("same.py:Hers"), stored()) == (2, 1, 2)
+    assert (lever(cls), lever("same.py:Hers"), stored()) == (2, 2, 2)
 
 
 def test_values_are_hashed_by_content():
@@ -324,6 +360,19 @@ def test_a_level_file_makes_runs_and_constants_stale():
     write("level.txt", "5")
     board = crlbench.leaderboard("toy.toml")
     assert not board.rows and not board.constants and pay("toy.toml") == 5
+
+
+def test_a_file_that_an_environment_reads_once_and_caches():
+    write_lab(reward="level()")
+    with Path("lab/envs.py").open("a") as file:
+        file.write(
+            "\nimport functools\nlevel = functools.cache(lambda: float(open('level').read()))"
+        )
+    for value in 1, 5:
+        write("level", str(value))
+        results = crlbench.evaluate(["random", "pqn"], toy_suite(), quiet=True)
+        assert set(results.evaluations["score"]) == {value}
+    assert len(crlbench.leaderboard("toy.toml").rows) == 2 and stored() == 4
 
 
 def test_two_suites_can_each_have_a_module_of_one_name():

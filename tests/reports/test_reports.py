@@ -1,6 +1,7 @@
 """Every format, with names that would break it."""
 
 import csv
+import dataclasses
 import html
 import io
 import json
@@ -121,7 +122,7 @@ def test_the_page_works_in_chromium(board, program, tmp_path):
         "names": [row.label for row in board.rows],
         "first": transfer[::-1],
         "second": transfer,
-        "drawn": [True] * len(PLOTS),
+        "drawn": [True] * (len(PLOTS) - 1),  # all but `diagnostics`, which needs a name
         "fetched": 0,
         "scripts": 2,
         "overflow": False,
@@ -130,7 +131,8 @@ def test_the_page_works_in_chromium(board, program, tmp_path):
 
 @pytest.mark.parametrize("kind", PLOTS)
 def test_every_plot_is_one_column_wide_and_names_its_entries(board, kind):
-    caption = crlbench.plot(board, kind, "figure.svg", agents=NAMES[3:6])
+    name = "best" if kind == "diagnostics" else None
+    caption = crlbench.plot(board, kind, "figure.svg", agents=NAMES[3:6], name=name)
     assert ElementTree.parse("figure.svg").getroot().get("width") == "244.8pt"
     assert "runs" in caption and "_$\\frac{a$" in Path("figure.svg").read_text()
 
@@ -139,6 +141,17 @@ def test_every_plot_is_one_column_wide_and_names_its_entries(board, kind):
 def test_file_types(board, suffix, start):
     crlbench.plot(board, "curves", f"figure.{suffix}")
     assert Path(f"figure.{suffix}").read_bytes().startswith(start)
+
+
+def test_a_diagnostic_is_drawn_at_the_end_of_each_bin(board):
+    selection = plots.select(board, [board.find("a|b")], sequence=0)
+    figure, _ = figures.diagnostics(dataclasses.replace(selection, name="best"), 3.4)
+    results, line = selection.entries["a|b"], figure.axes[0].lines[0]
+    last = results.diagnostics.filter(name="best", position=2, bin=4)["value"].mean()
+    assert (line.get_xdata()[-1], line.get_ydata()[-1]) == (results.curves["end"].max(), last)
+    for name, said in (None, "--name: best"), ("bets", "Did you mean 'best'"):
+        with pytest.raises(crlbench.UsageError, match=said):
+            crlbench.plot(board, "diagnostics", name=name)
 
 
 def test_the_performance_plot_ends_at_the_tables_number(board):

@@ -1,6 +1,7 @@
 import minatar
 import numpy as np
 import pytest
+from toys import live, write_suite
 
 import crlbench
 from crlbench.scoring.constants import load_constants
@@ -47,3 +48,11 @@ def test_quick_is_calibrated_on_other_seeds_and_ten_visits_a_game():
     assert not set(constants.seeds) & set(SUITE.budget("quick").seeds)
     for task in SUITE.tasks:
         assert constants.tasks[task].visits >= 10 and not constants.tasks[task].undefined
+
+
+def test_all_five_games_share_a_suite_on_the_compiled_network():
+    games = ["asterix", "breakout", "freeway", "seaquest", "space_invaders"]
+    env = SUITE.tasks["breakout"].env
+    tasks = {game: {"env": env, "kwargs": {"game": game, "channels": 10}} for game in games}
+    life = live("finetune", write_suite(steps=80, sequences=[games], tasks=tasks))
+    assert life.agent.updates and type(life.agent.online).__name__ == "CompiledNetwork"
