@@ -79,6 +79,22 @@ def paper_tables():
 
 def interval(found):
     return "in every pair" if found.low is None else f"[{found.low:.2f}, {found.high:.2f}]"
+    yield repeats_table(runs)
+
+
+def repeats_table(runs):
+    """FAME on a game that it has just played, against the visits to that game in `runs`."""
+    repeats, rows = crlbench.load_results(Path(__file__).parent / "repeats"), []
+    for sequence, (game, _) in repeats.runs["sequence", "tasks"].rows():
+        results = repeats.where(col("sequence") == sequence)
+        visits = [i for i, task in enumerate(SUITE.sequences[7]) if task == game]
+        curves = {name: smoothed(one)[visits] for name, one in runs.items()}
+        first, again = smoothed(results)
+        reset, best = curves["reset"].mean(), max(again.max(), *map(np.max, curves.values()))
+        figures = reset, first.mean(), again.mean(), (again.mean() - reset) / (best - reset)
+        rows.append([GAMES[game], results.diagnostics["text"][-1], *(f"{x:.2f}" for x in figures)])
+    headings = ["", "FAME chose", "Reset", "First visit", "Second visit", "Forward transfer"]
+    return table(headings, rows, texts=2)
 
 
 def audit_tables():

@@ -113,4 +113,4 @@ def test_the_reproductions_tables_are_what_the_committed_runs_give(capsys):
     runpy.run_path(str(ROOT / "audit/tables.py"), run_name="__main__")
     tables = capsys.readouterr().out.strip().split("\n\n")
     page = (ROOT / "docs/reproduction.md").read_text()
-    assert len(tables) == 4 and all(table in page for table in tables)
+    assert len(tables) == 5 and all(table in page for table in tables)

@@ -7,13 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..settings import Count, Fraction, NonNegative
+from ..settings import Count, Fraction, NonNegative, Presets
 from .importance import Regularised
 
 FLOOR = 1e-5  # of ω on SAC, as in Continual World
 
 
 class EWC(Regularised):
+    presets: Presets = {"*/smoke": {"samples": 16}}
+
     def __init__(
         self,
         learner: Any,

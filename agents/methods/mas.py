@@ -5,11 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..settings import Count, NonNegative
+from ..settings import Count, NonNegative, Presets
 from .importance import Regularised
 
 
 class MAS(Regularised):
+    presets: Presets = {"*/smoke": {"samples": 16}}
+
     def __init__(
         self,
         learner: Any,

@@ -37,10 +37,10 @@ class ProgNet(PPO):
     def __init__(self, spec: Spec, **settings: Any) -> None:
         super().__init__(spec, **settings)
         self.columns: list[Any] = []  # by task
-        self.add_column(self.online.named())
+        # The first column has the weights that PPO was born with.
+        self.add_column(self.online.module)
 
-    def add_column(self, weights: dict[str, Any]) -> None:
-        module: Any = self.architecture.module(weights)
+    def add_column(self, module: Any) -> None:
         for i, tower in enumerate(module.towers):
             tower[0] = Laterals(*tower[0])
             before = [Pieces(*column.module.towers[i][0]) for column in self.columns]
@@ -57,7 +57,7 @@ class ProgNet(PPO):
                 [first, *((*outer, inputs * (task + 1)) for *outer, inputs in later)]
                 for first, *later in wider.towers
             ]
-            self.add_column(wider.initial(self.weights_rng))
+            self.add_column(wider.module(wider.initial(self.weights_rng)))
             self.parameter_count += self.online.count
         elif self.steps:
             self.online = self.columns[task]

@@ -200,12 +200,12 @@ def test_packnets_outputs_for_a_task_are_bit_identical_until_its_revisit():
 def test_each_task_claims_the_largest_free_weights():
     spec = Spec(gym.spaces.Discrete(3), SPEC.action_space, steps_per_task=10, num_tasks=3)
     (packnet,) = dqn.PackNet(spec, units=2).methods
-    first, weights = packnet.network.parts["0.weight"], packnet.network.weights()
+    first, weights = packnet.network.parts["1.weight"], packnet.network.weights()
     for weights[first] in [1, -6, 2, 5, 0, 3], [4, 9, -3, 9, 1, 2]:
         packnet.claim(weights)
     owners = packnet.network.named(packnet.owner)
-    assert np.minimum(owners["0.weight"], 9).ravel().tolist() == [1, 0, 1, 0, 9, 9]
-    assert not owners["0.bias"].any() and (owners["2.weight"] == -1).all()
+    assert np.minimum(owners["1.weight"], 9).ravel().tolist() == [1, 0, 1, 0, 9, 9]
+    assert not owners["1.bias"].any() and (owners["5.weight"] == -1).all()
     assert np.flatnonzero(packnet.used_by(0)[first]).tolist() == [1, 3]
 
 

@@ -199,8 +199,12 @@ def test_the_kl_loss_is_least_at_the_mean_and_deviation_of_u():
 
 
 def test_the_kl_loss_is_finite_at_the_bounds():
-    mean, _ = integrate(FameKL(SPEC, **FAME), np.array([1, -1], np.float32))
-    np.testing.assert_allclose(mean, [[7.25, -7.25]], atol=0.05)  # atanh(1 − 1e-6)
+    """At μ = 0 and σ = 1, its gradient by μ is −u."""
+    outputs, found = torch.tensor([[0, 0, *[math.atanh(1.5 / 3.5)] * 2]]), []
+    actor = SimpleNamespace(forward=lambda _: outputs, descend=lambda g, _: found.append(g))
+    SAC(SPEC, **SMALL).imitate(actor, torch.zeros(1, 5), torch.tensor([[1.0, -1.0]]), 0.1)
+    u = math.atanh(1 - 1e-6)
+    assert found[0].isfinite().all() and found[0][0, :2].tolist() == pytest.approx([-u, u], 1e-5)
 
 
 @pytest.mark.parametrize(("count_tasks", "c"), [(False, 1), (True, 2)])

@@ -31,10 +31,10 @@ def test_a_class_and_a_wrapper_beside_the_suite_need_no_registration_and_are_has
     task = {"env": "hers:CartPole", "wrappers": ["her_wrappers:Double"] * 2}
     path = suite_of(task).rename("lab/levers.toml")
     assert set(crlbench.evaluate(Fixed, path, settings={"lever": 1}).evaluations["score"]) == {16}
-    before = crlbench.load_suite(path)
-    assert before.modules == ["her_wrappers", "hers"]
+    assert crlbench.load_suite(path).modules == ["her_wrappers", "hers"]
     Path("lab/her_wrappers.py").write_text(double.replace("2 *", "3 *"))
-    assert crlbench.load_suite(path).fingerprint("quick") != before.fingerprint("quick")
+    assert not crlbench.leaderboard(path).rows
+    assert set(crlbench.evaluate(Fixed, path, settings={"lever": 1}).evaluations["score"]) == {36}
 
 
 def test_an_id_without_its_version_keeps_its_registration():
