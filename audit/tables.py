@@ -75,11 +75,11 @@ def paper_tables():
         pairs = zip(own_scores(results)["own"], curve_means(results, {})["auc"], strict=True)
         visits.append([f"`{name}`", *(f"{own:.1f} ({mean:.1f})" for own, mean in pairs)])
     yield table(["", *(GAMES[game][0] for game in SUITE.sequences[7])], visits)
+    yield repeats_table(runs)
 
 
 def interval(found):
     return "in every pair" if found.low is None else f"[{found.low:.2f}, {found.high:.2f}]"
-    yield repeats_table(runs)
 
 
 def repeats_table(runs):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from crlbench.cli import main
-from crlbench.core import user_code, watching
+from crlbench.core import remembered, user_code
 from crlbench.jobs.execution import one_thread
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -17,8 +17,8 @@ settings.load_profile("quick")
 def in_an_empty_folder(tmp_path, monkeypatch):
     """Whatever a test imports from its folder is forgotten, so that tests can share file names."""
     monkeypatch.chdir(tmp_path)
-    watching._led_to.clear()
-    watching._read_by.clear()
+    remembered.led_to.clear()
+    remembered.read_by.clear()
     monkeypatch.setattr(user_code, "_active", {})
     before, path = dict(sys.modules), list(sys.path)
     yield

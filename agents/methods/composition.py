@@ -152,6 +152,8 @@ def _place(hook: Any) -> str:
 
 def compose(methods: Sequence[Any], learner: str) -> type:
     """The agent that is these methods on the learner of this name, unless they cannot be."""
+    while any(hasattr(one, "composed_of") for one in methods):
+        methods = [part for one in methods for part in getattr(one, "composed_of", [one])]
     for method in methods:
         if not issubclass(method, Method):
             raise UsageError(f"{method.__name__} is a whole agent. Only methods can be composed.")

@@ -1,5 +1,6 @@
 """The base of every method."""
 
+from abc import ABCMeta
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,15 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 
-class Method:
+class Composable(ABCMeta):
+    def __add__(cls, other: type) -> type:
+        """`A + B` is to `evaluate` what "a+b" is to the command line."""
+        home = other.__module__ if cls.__module__.startswith("crlbench.") else cls.__module__
+        members = {"composed_of": (cls, other), "__module__": home}
+        return Composable(f"{cls.__name__}+{other.__name__}", (Method,), members)
+
+
+class Method(metaclass=Composable):
     """What makes a learner continual. This one does nothing, and every hook is optional."""
 
     needs = "nothing"

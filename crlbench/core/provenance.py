@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from .edits import as_given
 from .libraries import is_users
 from .user_code import Source
 from .values import Values
@@ -17,7 +18,8 @@ def note_code(watch: Watch, side: str, objects: Iterable[Any], sources: Iterable
     A script's own file is left out, so that she can edit the loop or the plots around her class.
     """
     values = Values(objects)
-    watch.note_values(side, values)
+    for name, given in as_given(values, watch.imported).items():
+        watch.found[side]["value", name] = given
     modules = (sys.modules.get(name) for name in values.modules - {"__main__"})
     files = (Path(getattr(module, "__file__", None) or "") for module in modules)
     loaded = [Source.of_file(file) for file in files if file.suffix == ".py" and file.is_file()]

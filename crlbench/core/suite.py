@@ -16,10 +16,11 @@ from .files import Declaration, digest, one_line, read_declaration
 from .libraries import is_users
 from .provenance import note_environment
 from .randomness import isolated
+from .remembered import files_behind, forget
 from .task import Task, declared_limit
 from .user_code import Source
 from .values import Values
-from .watching import Watch, files_behind, forget
+from .watching import Watch
 
 MAX_STEPS = 10**10
 STEP_LIMIT = 1000  # of an evaluation episode, where neither the suite nor the environment has one

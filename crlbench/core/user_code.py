@@ -15,7 +15,7 @@ from .errors import UsageError
 from .files import digest, refuse_oversized
 from .hashing import hash_file
 from .libraries import is_library
-from .watching import files_behind, forget, was_watched
+from .remembered import files_behind, forget, was_watched
 
 MAX_SOURCE_BYTES = 10_000_000
 STARTED = time.time()

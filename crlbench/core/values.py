@@ -159,7 +159,9 @@ class Values:
             is_class = isinstance(owner, type)
             module = owner.__module__ if is_class else owner.get("__name__")
             path = owner.__qualname__ if is_class else ""
-            if module != "__main__" and module in sys.modules and "<" not in path:
+            # A class that cannot be imported by its name is pickled whole.
+            found = _at(module, path)
+            if module != "__main__" and (found is owner if is_class else found is not None):
                 # A writer or a progress bar cannot be sent, and each process keeps its own.
                 with contextlib.suppress(Exception):
                     pickle.loads(content := cloudpickle.dumps(value := self.value(name)))
@@ -168,11 +170,17 @@ class Values:
 
     def restore(self) -> None:
         for module, path, key, wanted, content in self.sent:
-            owner: Any = importlib.import_module(module)
-            for part in filter(None, path.split(".")):
-                owner = getattr(owner, part)
+            importlib.import_module(module)
+            owner = _at(module, path)
             if Values([vars(owner).get(key)]).hash != wanted:
                 setattr(owner, key, pickle.loads(content))
+
+
+def _at(module: str, path: str) -> Any:
+    found: Any = sys.modules.get(module)
+    for part in filter(None, path.split(".")):
+        found = getattr(found, part, None)
+    return found
 
 
 def _instructions(code: CodeType, nested: bool = False) -> Iterator[dis.Instruction]:

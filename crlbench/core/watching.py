@@ -8,21 +8,21 @@ import re
 import sys
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from .files import digest
-from .inputs import UNEDITED, Inputs, present
+from .inputs import Inputs
 from .libraries import is_library
-from .values import SCALARS, Values
+from .remembered import Key, led_to, named, now, read_by, reserve_named
 
 # The harness's modules that call an environment. All others call the agent.
-ENVIRONMENT = re.compile(
-    r"crlbench\.(core\.(task|suite)|training\.(bat|boundary|building|env|tri))"
-)
+ENVIRONMENT = {"crlbench.core.task", "crlbench.core.suite"} | {
+    f"crlbench.training.{name}"
+    for name in ("batches", "boundary", "building", "environments", "trial")
+}
 TRANSPARENT = "crlbench.agents", "crlbench.suites", "crlbench.core.randomness"
 SYSTEM = re.compile(r"/(dev|proc|sys|run|etc|usr/(lib|share)\w*)/|.*(__pycache__|\.nb[ic]$)")
 # These say where and by whom a run is made, which changes no result.
@@ -32,16 +32,7 @@ PLACEMENT = re.compile(
 )
 _STAT = os.stat
 WRITING = os.O_WRONLY | os.O_RDWR
-Key = tuple[str, str]  # an input's kind, and its name or its whole path
-
-# A module is imported once in a process, but is an input of every run that uses it.
-_led_to: defaultdict[Key, dict[Key, str]] = defaultdict(dict)  # by file: what importing it read
-# A cache may spare a later run what the code in a file has read, so that run inherits it. The
-# files that settings name are left out, since each run notes its own.
-_read_by: defaultdict[tuple[str, str], dict[Key, str]] = defaultdict(dict)  # by side and file
-_named: set[str] = set()
-# For each value: its owner, its hash as she gave it, and its hash when the harness last left it.
-_values: dict[tuple[int, str], tuple[Any, str, str]] = {}
+Noted = tuple[dict[str, dict[Key, str]], set[str], float]  # found, written, and the run's start
 _watches: list["Watch"] = []
 _inside = threading.local()
 
@@ -75,7 +66,7 @@ class Watch:
 
     def note(self, side: str, kind: str, what: object) -> None:
         if side in self.found and (key := (kind, str(what))) not in self.found[side]:
-            self.found[side][key] = present(" ".join(key), Path()) or ""
+            self.found[side][key] = now(key)
 
     def note_named(self, side: str, value: Any) -> None:
         """The files that settings or kwargs name, which compiled code may read unseen."""
@@ -84,31 +75,25 @@ class Watch:
                 self.unread.add(file)
             self.note(side, "file", file)
 
-    def note_values(self, side: str, values: Values) -> None:
-        """As she gave them, whatever earlier runs have appended to a list or put in a cache."""
-        for name, now in values.hashes.items():
-            (owner, key), scalar = values.slots[name], type(values.value(name)) in SCALARS
-            _, given, left = _values.get((id(owner), key), (None, "", ""))
-            if not given and _file_of(owner) in self.imported:
-                given = UNEDITED + now
-            elif now != left or (scalar and given[0] != UNEDITED):
-                given = now
-            _values[id(owner), key] = owner, given, now
-            self.found[side]["value", name] = given
-
-    def noted(self) -> tuple[dict[str, dict[Key, str]], set[str], float]:
+    def noted(self) -> Noted:
         """For a checkpoint. A named file that has changed unread is the run's own output."""
         self.written |= {file for file in self.unread if _changed_since(Path(file), self.started)}
         return self.found, self.written, self.started
 
-    def go_on_from(
-        self, found: dict[str, dict[Key, str]], written: set[str], started: float
-    ) -> list[str]:
-        """Take over what a run noted before its checkpoint, or else give what has since changed."""
-        held = [
-            (key, x) for one in found.values() for key, x in one.items() if key[1] not in written
-        ]
-        changed = [" ".join(key) for key, x in held if present(" ".join(key), Path()) != x]
+    def go_on_from(self, noted: Noted, planned: Inputs) -> list[str]:
+        """Take over what a run noted before its checkpoint, or else give what has since changed.
+
+        The planned code is not in question, since a job brings its own copy of that.
+        """
+        found, written, started = noted
+        code = {
+            x
+            for side in self.roots
+            for name, x in planned.side(side).items()
+            if name.endswith(".py")
+        }
+        held = (item for one in found.values() for item in one.items() if item[1] not in code)
+        changed = [" ".join(key) for key, x in held if key[1] not in written and now(key) != x]
         if not changed:
             self.found = {side: self.found[side] | one for side, one in found.items()}
             self.written, self.started = self.written | written, started
@@ -124,11 +109,11 @@ class Watch:
                 for kind, what in [name.split(" ", 1)]
             } | self.found[side]
             for key in (waiting := list(held)):
-                waiting += _led_to.get(key, {}).keys() - held.keys()
-                held |= _led_to.get(key, {})
-            for (reading, file), earlier in _read_by.items() if planned else ():
+                waiting += led_to.get(key, {}).keys() - held.keys()
+                held |= led_to.get(key, {})
+            for (reading, file), earlier in read_by.items() if planned else ():
                 if reading == side and (file == "__main__" or ("file", file) in held):
-                    held = {key: x for key, x in earlier.items() if key[1] not in _named} | held
+                    held = {key: x for key, x in earlier.items() if key[1] not in named} | held
             for (kind, what), x in held.items():
                 if kind not in ("file", "folder"):
                     result.side(side)[f"{kind} {what}"] = x
@@ -158,7 +143,7 @@ class Watch:
             if cached and cached.exists() and cached.stat().st_mtime < path.stat().st_mtime:
                 raise FileNotFoundError(cached)
             self.imported.add(str(path))
-            _led_to[kind, str(path)][kind, str(path)] = present(f"file {path}", Path()) or ""
+            led_to[kind, str(path)][kind, str(path)] = now((kind, str(path)))
         if not (importing and kind == "folder") and (kind == "folder" or not path.is_dir()):
             self._read((kind, str(path)), frame, importing)
 
@@ -175,7 +160,7 @@ class Watch:
             module, file = str(one.f_globals.get("__name__")), one.f_code.co_filename
             at_import = one.f_code.co_name == "<module>" and module != "__main__"
             if module.startswith("crlbench.") and not module.startswith(TRANSPARENT):
-                side = "environment" if ENVIRONMENT.match(module) else reader and "agent"
+                side = "environment" if module in ENVIRONMENT else reader and "agent"
                 break
             if self._is_users(one):
                 if reader is None or (at_import and not lasting):
@@ -192,9 +177,9 @@ class Watch:
         self.note(str(side), *key)
         if reader and key[1] not in self.written:
             if lasting:
-                _led_to["file", reader][key] = present(" ".join(key), Path()) or ""
+                led_to["file", reader][key] = now(key)
             elif side in self.found:
-                _read_by[side, reader][key] = self.found[side][key]
+                read_by[side, reader][key] = self.found[side][key]
 
     def _is_users(self, frame: FrameType) -> bool:
         file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
@@ -218,10 +203,8 @@ class Watch:
 
     def _event(self, event: str, arguments: tuple[Any, ...], frame: FrameType | None) -> None:
         target = arguments[event == "os.rename"]
-        if (
-            event == "os.putenv"
-        ):  # as after setdefault, the value that counts is the one that it sets
-            for found in *self.found.values(), *_led_to.values():
+        if event == "os.putenv":  # as after setdefault, the value that it sets is what counts
+            for found in *self.found.values(), *led_to.values():
                 if (key := ("variable", os.fsdecode(target))) in found:
                     found[key] = digest(os.fsdecode(arguments[1]))
         elif not isinstance(target, int) and not _is_in_rmtree(frame):
@@ -235,7 +218,7 @@ class Watch:
 
     def _wrote(self, path: Path) -> None:
         self.written |= {str(path), str(path.parent)}
-        for earlier in _read_by.values():
+        for earlier in read_by.values():
             earlier.pop(("file", str(path)), None)
             earlier.pop(("folder", str(path.parent)), None)
 
@@ -281,12 +264,6 @@ def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _file_of(owner: Any) -> str:
-    module = sys.modules.get(owner.__module__) if isinstance(owner, type) else None
-    file = (owner if isinstance(owner, dict) else getattr(module, "__dict__", {})).get("__file__")
-    return str(Path(file).resolve()) if file else ""
-
-
 def _tell(method: str, *arguments: Any) -> None:
     """What the watch itself reads, to hash it, is no input."""
     if _watches and not getattr(_inside, "busy", False):
@@ -322,70 +299,3 @@ def _install() -> None:
             abilities.add(_watched_stat)
     sys.addaudithook(hook)
     environ.__getitem__, environ.__iter__ = read_variable, list_variables
-
-
-def reserve_named(value: Any) -> list[str]:
-    """The files that the text in these settings or kwargs names."""
-    if isinstance(value, dict | list | tuple):
-        return [
-            x
-            for one in (value.values() if isinstance(value, dict) else value)
-            for x in reserve_named(one)
-        ]
-    found = [str(Path(value).resolve())] if isinstance(value, str) and os.path.isfile(value) else []  # noqa: PTH113
-    _named.update(found)
-    return found
-
-
-def edited(values: Values) -> list[str]:
-    """Those that she may have set, which another process would not get from her files."""
-    given = {name: _values.get((id(owner), key)) for name, (owner, key) in values.slots.items()}
-    return [name for name, found in given.items() if not (found and found[1].startswith(UNEDITED))]
-
-
-def note_left(values: Values) -> None:
-    """After the harness has used them. Any later change to one is then the user's."""
-    values = Values(values.roots)  # a late import may have brought more within reach
-    for name, now in values.hashes.items():
-        owner, key = values.slots[name]
-        if found := _values.get((id(owner), key)):
-            _values[id(owner), key] = owner, found[1], now
-        elif was_watched(_file_of(owner)):
-            _values[id(owner), key] = owner, UNEDITED + now, now
-
-
-def forget_changed() -> None:
-    """If anything has changed that the watched imports read, let them all be imported afresh."""
-    held = (item for found in [*_led_to.values(), *_read_by.values()] for item in found.items())
-    if any(present(" ".join(key), Path()) != x for key, x in held):
-        forget([file for _, file in _led_to if was_watched(file)])
-        _led_to.clear()
-        _read_by.clear()
-
-
-def was_watched(file: str) -> bool:
-    """Whether this module was imported under a watch, and so not by the user herself."""
-    return ("file", file) in _led_to.get(("file", file), {})
-
-
-def forget(files: Iterable[str]) -> None:
-    files, names = set(files), []
-    for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(file, str) and not is_library(file) and str(Path(file).resolve()) in files:
-            names.append(name)
-    for name in names:
-        parent, _, child = name.rpartition(".")
-        del sys.modules[name]
-        getattr(sys.modules.get(parent), "__dict__", {}).pop(child, None)
-    for file in files:
-        _led_to.pop(("file", file), None)
-    importlib.invalidate_caches()
-
-
-def files_behind(paths: Iterable[Path]) -> set[str]:
-    """These files, and all the modules that they have imported under a watch."""
-    found = [("file", str(path.resolve())) for path in paths]
-    for key in found:
-        found += _led_to.get(key, {}).keys() - found
-    return {what for kind, what in found if kind == "file"}

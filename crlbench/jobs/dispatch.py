@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..core.edits import note_left
 from ..core.errors import RunError, Stopped, UsageError
 from ..core.files import require_writable
 from ..core.run import Run
-from ..core.watching import note_left
 from ..results import store
 from . import checkpoint, ledger, stopping
 from .execution import Event, Job, Notice, Outcome, Progress, packed

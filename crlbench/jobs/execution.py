@@ -188,7 +188,7 @@ class _Attempt:
         if saved is None:
             return None
         state, generators, noted = saved
-        if changed := self.watch.go_on_from(*noted):
+        if changed := self.watch.go_on_from(noted, self.run.entry.inputs):
             self._say(f"starts again, because {listed(changed)} changed")
             return None
         restore_globals(generators)

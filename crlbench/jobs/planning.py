@@ -12,17 +12,19 @@ from typing import Any
 from gymnasium import spaces
 
 from ..core.catalogue import AgentCode, InFile, find_agent, load_agent, misfit
+from ..core.edits import edited, note_left
 from ..core.errors import UsageError, unknown
 from ..core.files import digest
 from ..core.inputs import SIDES, UNEDITED, Inputs
 from ..core.protocol import Spec
 from ..core.provenance import note_code
 from ..core.randomness import isolated
+from ..core.remembered import forget_changed, reserve_named
 from ..core.run import Entry, Run
 from ..core.settings import needs_of, require_complete, resolve, without_neutral
 from ..core.suite import Suite
 from ..core.values import Values
-from ..core.watching import Watch, edited, forget_changed, note_left, reserve_named
+from ..core.watching import Watch
 from ..training.building import describe
 from ..training.trial import try_tasks
 from .placement import Placement

@@ -534,6 +534,13 @@ def test_a_subclass_of_a_reference_agent_is_called_once_a_step():
     assert (agent.calls, agent.steps) == (20, 10)
 
 
+def test_classes_are_composed_by_adding_them():
+    options = {"suite": short("dqn"), "settings": BRIEF["dqn"], "seeds": [1, 2]}
+    added = crlbench.evaluate(Reset + Anchor + Method, jobs=2, **options)
+    assert added.runs["agent", "needs"].row(0) == ("Reset+Anchor+Method", "boundaries")
+    assert_same_tables(added, crlbench.evaluate(f"reset+{__file__}:Anchor", **options))
+
+
 def test_composed_methods_are_tuned_and_run_on_workers():
     suite, agent = short("dqn"), "reset+hers.py:Decay"
     tuned = crlbench.tune(agent, suite, grid={"strength": [0, 1]}, settings=BRIEF["dqn"], repeats=1)

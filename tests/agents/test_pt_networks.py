@@ -61,7 +61,7 @@ def test_computing_repeats_once_gives_the_plain_gradient(target_every):
     agent = DeepPTQ(SPEC, epsilon=1, **settings)
     walk(agent, 60)
     learner = agent.learner
-    batch = [column[0] for column in learner.replay.sample(16, [np.random.default_rng(0)])]
+    batch = learner.replay.sample(16, np.random.default_rng(0))
     pairs, _, actions, rewards, terminated = batch
     plain = copy.deepcopy(learner.network)
     onward = (learner.target or plain).values(pairs[:, 1]).max(1)

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 from clusters import AGENT, ARGUMENTS, wait_until, write_project
-from toys import assert_same_tables
+from toys import assert_same_tables, write_suite
 
 import crlbench
 from crlbench import RunError, UsageError
@@ -88,6 +88,18 @@ def test_no_dask_run_outlives_its_command(dask):
     command.communicate()
     wait_until(lambda: not run_processes(workers), seconds=60)
     assert {run.state for run in crlbench.status().runs} == {"missing"}
+
+
+def test_composed_methods_on_dask_give_the_local_results(dask, cli):
+    cli("new-agent", "Anchor")
+    tasks = {name: {"env": "CartPole-v1"} for name in "ab"}
+    agent, suite = "anchor.py:Anchor+redo", write_suite(steps=100, tasks=tasks)
+    settings = {"batch_size": 8, "period": 20}
+    there = {"executor": "dask", "address": dask[0]}
+    assert_same_tables(
+        crlbench.evaluate(agent, suite, settings=settings, out="dask", **there),
+        crlbench.evaluate(agent, suite, settings=settings),
+    )
 
 
 def test_a_failure_on_dask_comes_back_with_its_traceback(dask, cli, capsys):
