@@ -69,11 +69,14 @@ class Vectorised:
         self.envs = [env := make_vector_env(suite, tasks[0], len(tasks), run_seeds[0])]
         self.boundary = Boundary(env, named(suite, tasks[0]))
         self.rows, self.keys = len(tasks), suite.info_keys
-        self.batched = batch_space(self.boundary.native, self.rows)
+        nested = self.boundary.nested
+        self.batched = batch_space(self.boundary.native, self.rows) if nested else None
         self.first = self.latest = self._split(_start(env, seeds[0], self.boundary))
 
     def _split(self, observations: Any) -> Any:
-        return list(iterate(self.batched, observations)) if self.boundary.nested else observations
+        if self.batched is None:
+            return observations
+        return list(iterate(self.batched, observations))
 
     def step(self, actions: Array) -> Outcomes:
         try:
