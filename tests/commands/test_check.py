@@ -21,8 +21,9 @@ def first_suite_of_each_form():
         for name, forms in crlbench.list_agents().items():
             if form := next((form for form in forms if form.fits(suite, suite.actions)), None):
                 cases.setdefault(form.target, (name, suite.name))
-    # These two families are checked in their own files, on environments that are quicker to build.
-    return [case for target, case in cases.items() if not re.search(r"\.(sac|ppo):", target)]
+    # These are checked in the files of SAC and PPO, on environments that are quicker to build.
+    elsewhere = r"\.(sac|ppo):|:Fame(KL|WD)$"
+    return [case for target, case in cases.items() if not re.search(elsewhere, target)]
 
 
 @pytest.mark.parametrize(("agent", "suite"), first_suite_of_each_form())
