@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -87,7 +88,7 @@ def test_a_new_users_commands_run(cli, monkeypatch):
             shutil.rmtree("results")
         shorter = [] if words[0] in ("new-agent", "check") else ["--budget", "smoke"]
         shorter += ["--first", "0.1", "--repeats", "1"] * (words[0] == "tune")
-        shorter += ["--trials", "2"] * ("--trials" in words)
+        words = ["2" if before == "--trials" else word for before, word in pairwise(("", *words))]
         assert cli(*words, *shorter)
     assert Path("curves.pdf").exists()
     assert "Entries: 1. Problems: 0." in cli("verify", "path/to/crlbench")
