@@ -152,9 +152,13 @@ class PPO(Learner):
 
     def collect(self) -> tuple[Array, Batch]:
         """Empty the rollout into its states and their `Batch`."""
+        collected, self.rollout = self.rollout_so_far(), []
+        return collected
+
+    def rollout_so_far(self) -> tuple[Array, Batch]:
         columns = [np.stack(column) for column in zip(*self.rollout, strict=True)]
         states, actions, logits, values, rewards, terminated, cut, final = columns
-        self.rollout = []
+        cut[-1] = True  # an unfinished rollout has no V(s′) yet, so V(s) stands in for it
         next_values = np.where(cut, final, np.roll(values, -1, axis=0)) * ~terminated
         estimates = advantages(
             rewards, values, next_values, terminated | cut, self.spec.discount, self.gae_lambda
@@ -172,16 +176,14 @@ class PPO(Learner):
         ]
         for _ in range(self.epochs):
             for rows in np.array_split(self.rng.permutation(len(states)), self.minibatches):
-                columns = self.columns_at(rows)
+                columns = self.columns_at(rows, states, batch)
                 arrays = rate, *columns.values(), *(outputs[rows, :-1] for outputs in taught)
                 self.update_with_hooks(self.update, columns, *arrays)
                 self.updates += 1
         if not self.online.flat.isfinite().all():
             raise FloatingPointError(f"PPO diverged; lower learning_rate={self.learning_rate}.")
 
-    def columns_at(self, rows: Array) -> dict[str, Array]:
-        assert self.last_rollout is not None
-        states, batch = self.last_rollout
+    def columns_at(self, rows: Array, states: Array, batch: Batch) -> dict[str, Array]:
         return {"states": self.restore(states[rows])} | Batch(*(x[rows] for x in batch))._asdict()
 
     def _update(self, rate: Tensor, states: Tensor, *columns: Tensor) -> None:
@@ -280,9 +282,10 @@ class PPO(Learner):
         return self.architecture.initial(rng)
 
     def draw_recent(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
-        if self.last_rollout is None:
-            raise ValueError("The learner has no recent states before its first rollout of a task.")
-        return self.columns_at(rng.integers(self.rollout_steps, size=count))
+        if not (self.last_rollout or self.rollout):
+            raise ValueError("The learner has no recent states before its first step of a task.")
+        states, batch = self.last_rollout or self.rollout_so_far()
+        return self.columns_at(rng.integers(len(states), size=count), states, batch)
 
     def distribution_of(self, outputs: Tensor) -> Distribution:
         return Categorical(logits=outputs[:, :-1], validate_args=False)

@@ -243,12 +243,26 @@ def test_the_cloning_loss_is_half_the_kl_from_the_meta_learner():
     batch = Batch(torch.tensor([0, 1]), fast.log(), torch.zeros(2), torch.tensor([1.0, 2.0]))
     plain = PPO.loss(agent, fast.log(), torch.zeros(2), batch).item()
     fame.warm_up(META)
-    agent.online.outputs = lambda states: torch.column_stack([fast.log(), torch.zeros(2)])
+    outputs = torch.column_stack([fast.log(), torch.zeros(2)]).requires_grad_()
+    agent.online.outputs = lambda states: outputs
     agent.online.minimise = lambda loss, *_: losses.append(loss.item())
     for teacher in fast.log(), meta.log() + 7:
         agent.update(0.1, np.zeros(2), *batch, teacher)
     kl = 0.8 * np.log(0.8 / 0.5) + 0.2 * np.log(0.1 / 0.25)
     assert losses == pytest.approx([plain, plain + 3 * kl / 2], abs=1e-5)
+
+
+def test_recent_states_come_from_the_unfinished_rollout_of_a_short_task():
+    agent = born(Finetune)
+    agent.begin_task(None)
+    train(agent, 0, 2 * ROWS)
+    assert agent.last_rollout is None
+    batch = agent.recent_batch(200)
+    acted_on = np.concatenate([step[2] for step in agent.rollout])  # the logits, as yet unchanged
+    drawn = agent.network(batch.states)[:, :-1].detach().numpy()
+    same = np.isclose(drawn[:, None], acted_on, rtol=0, atol=1e-6).all(-1)
+    assert same.any(0).all() and same.any(1).all()
+    assert len(agent.rollout) == 2
 
 
 def test_a_task_that_ends_during_the_probe_leaves_the_meta_learner_as_it_was():
