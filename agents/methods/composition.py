@@ -39,8 +39,7 @@ class WithMethods(Learner):
         for i in sorted(
             range(len(names)), key=lambda i: not self.method_classes[i].overrides("build")
         ):
-            given = {key: settings[name] for name, key in names[i].items() if name in settings}
-            made[i] = method = self.method_classes[i](self, **given)
+            made[i] = method = self.method_classes[i](self, **_given(names[i], settings))
             vars(method).setdefault("learner", self)
             if method.overrides("build"):
                 self.rebuild(_Builder(method))
@@ -60,9 +59,7 @@ class WithMethods(Learner):
     def needs_for(cls, settings: Mapping[str, Any]) -> str:
         """The most that any of its methods needs."""
         told = [
-            needs_of(
-                method, {key: settings[name] for name, key in names.items() if name in settings}
-            )
+            needs_of(method, _given(names, settings))
             for method, names in zip(cls.method_classes, keywords_of_methods(cls), strict=True)
         ]
         return max(told, key=typing.get_args(Needs).index)
@@ -104,6 +101,11 @@ class WithMethods(Learner):
     def diagnostics(self) -> dict[str, Any]:
         found = super().diagnostics(), *(method.diagnostics() for method in self.methods)
         return {name: value for one in found for name, value in one.items()}
+
+
+def _given(names: Mapping[str, str], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """One method's share of the settings, under its own keywords."""
+    return {key: settings[name] for name, key in names.items() if name in settings}
 
 
 class _Builder:
@@ -165,12 +167,12 @@ def compose(methods: Sequence[Any], learner: str) -> type:
             )
         if learner not in method.learners:
             raise UsageError(
-                f"{method.__name__} runs on {' and '.join(method.learners).upper()}, "
-                f"and this suite needs {learner.upper()}.".replace(" AND ", " and ")
+                f"{method.__name__} runs on {' and '.join(map(str.upper, method.learners))}, "
+                f"and this suite needs {learner.upper()}."
             )
     for a, b in itertools.combinations(methods, 2):
         shared = (
-            f"both decide {x}" for h, x in DECISIONS.items() if a.overrides(h) * b.overrides(h)
+            f"both decide {x}" for h, x in DECISIONS.items() if a.overrides(h) and b.overrides(h)
         )
         same = "they are the same method" if a is b else None
         if reason := same or next(shared, None) or a.objection(b) or b.objection(a):
