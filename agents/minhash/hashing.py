@@ -9,12 +9,14 @@ bin_t  = fold(table t's band of sig; b_t) mod B        where fold(w; s) = ⊕_j 
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit, uint32
+from numba import uint32
 
 from crlbench import Array
 
+from ..networks.jit import jit
 
-@njit(cache=True)
+
+@jit()
 def mix(x: int) -> int:
     """MurmurHash3's finaliser. Without the casts, numba would widen each step to 64 bits."""
     x = uint32(x)
@@ -23,7 +25,7 @@ def mix(x: int) -> int:
     return uint32(x ^ (x >> 16))
 
 
-@njit(cache=True)
+@jit()
 def fold(words: Array, seed: int) -> int:
     total = uint32(0)
     for j in range(len(words)):
@@ -31,7 +33,7 @@ def fold(words: Array, seed: int) -> int:
     return total
 
 
-@njit(cache=True)
+@jit()
 def signature(ids: Array, seeds: Array) -> Array:
     least = np.full(len(seeds), 0xFFFFFFFF, np.uint32)
     for i in range(len(ids)):
@@ -42,7 +44,7 @@ def signature(ids: Array, seeds: Array) -> Array:
     return least
 
 
-@njit(cache=True)
+@jit()
 def _keys(ids: Array, entry_seeds: Array, table_seeds: Array, tag_seed: int, bins: int) -> Array:
     keys = np.empty((len(ids), 1 + len(table_seeds)), np.uint32)
     band = len(entry_seeds) // len(table_seeds)

@@ -3,14 +3,15 @@
 from typing import Any
 
 import numpy as np
-from numba import njit, uint32
+from numba import uint32
 
 from crlbench import Array
 
+from ..networks.jit import jit
 from .hashing import MinHash
 
 TINY = 1e-30  # decay flushes smaller values to zero, since denormal arithmetic is slow
-checked = njit(cache=True, boundscheck=True)  # keys and actions come from the caller
+checked = jit(boundscheck=True)  # keys and actions come from the caller
 
 
 class Memory:
@@ -100,7 +101,7 @@ def _put(
             times[table, bin_, slot] = uint32(clock)
 
 
-@njit(cache=True)
+@jit()
 def _oldest(times: Array, clock: int) -> int:
     oldest = 0
     for slot in range(len(times)):
@@ -109,7 +110,7 @@ def _oldest(times: Array, clock: int) -> int:
     return oldest
 
 
-@njit(cache=True)
+@jit()
 def _start(values: Array, slot: int, filled: int) -> None:
     """Set a slot to the mean of the others among the first `filled`, or to zero."""
     values[slot] = 0
@@ -118,7 +119,7 @@ def _start(values: Array, slot: int, filled: int) -> None:
         _blend(values[slot], values[:filled], slot, np.float32(0), share)
 
 
-@njit(cache=True)
+@jit()
 def _blend(out: Array, values: Array, own: int, mine: Any, others: Any) -> None:
     """Add up a bin's slots into `out`, by their weights."""
     for slot in range(len(values)):
@@ -163,7 +164,7 @@ def _update(
                     values[table, bin_, slot, actions[n]] += steps[n] / hits * weight
 
 
-@njit(cache=True)
+@jit()
 def _decay(values: Array, factor: Any) -> None:
     for i in range(len(values)):
         value = values[i] * factor

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from numba import njit
 
 from crlbench import Array, UsageError
 
+from ..networks.jit import jit
 from .hashing import fold
 
 Tokeniser = Callable[[Array], Array]
@@ -93,7 +93,7 @@ class Craftax:
         return _craftax(np.ascontiguousarray(observations, np.float32))
 
 
-@njit(cache=True)
+@jit()
 def _craftax(observations: Array) -> Array:
     ids = np.zeros((len(observations), COUNTS + 3), np.uint32)
     context = np.empty(17, np.uint32)
