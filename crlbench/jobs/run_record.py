@@ -12,6 +12,7 @@ from .. import __version__
 from ..core.inputs import Inputs
 from ..results.store import FORMAT_VERSION
 from ..training.loop import Life
+from .state_size import state_bytes
 
 PACKAGES = "numpy gymnasium numba torch minatar minigrid metaworld mujoco ale-py craftax jax"
 
@@ -54,6 +55,8 @@ def record(life: Life, seconds: float, cpu_seconds: float, inputs: Inputs) -> di
         "device": entry.public.device,
         "versions": _versions(),
         "inputs": inputs.text(),
+        "state_bytes": state_bytes(life.agent),
+        "num_envs": entry.public.num_envs,
         **life.recorder.tables,
     }
 

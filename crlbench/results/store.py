@@ -49,7 +49,11 @@ RUN_COLUMNS = {
     "device": _TEXT,
     "versions": _TEXT,
     "inputs": _TEXT,
+    "state_bytes": _WHOLE,
+    "num_envs": _WHOLE,
 }
+# What results from before these columns hold in them.
+ADDED_COLUMNS = {"inputs": "{}", "state_bytes": None, "num_envs": None}
 TABLES = {
     "curves": {
         "position": _WHOLE,
@@ -120,8 +124,11 @@ def read(path: Path) -> pa.Table:
                 f"{path} has results format {version}, and this crlbench reads up to "
                 f"{FORMAT_VERSION}. Upgrade crlbench."
             )
-        if "inputs" not in table.schema.names:  # as in the results of 0.2.0
-            table = table.add_column(len(RUN_COLUMNS) - 1, "inputs", [["{}"] * len(table)])
+        names = table.schema.names
+        for place, (name, kind) in enumerate(RUN_COLUMNS.items()):
+            if name in ADDED_COLUMNS and name not in names:
+                filled = pa.array([ADDED_COLUMNS[name]] * len(table), kind)
+                table = table.add_column(place, name, filled)
         _check_columns(table)
     except (pa.ArrowException, OSError, KeyError, TypeError, ValueError, RecursionError) as error:
         cause = str(error).splitlines()[0][:100]
@@ -138,7 +145,7 @@ def _count_values(metadata: pq.FileMetaData) -> int:
 
 
 _checked: list[pa.Schema] = []
-_OPTIONAL = ("updates", "parameters", "memory")
+_OPTIONAL = ("updates", "parameters", "memory", "state_bytes", "num_envs")
 
 
 def _check_columns(table: pa.Table) -> None:
