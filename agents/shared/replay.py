@@ -37,7 +37,7 @@ class Replay:
             self.columns = [np.empty((0, *field.shape), field.dtype) for field in record]
         if slot == len(self.columns[0]):  # grow as needed, to keep checkpoints small
             size = min(max(2 * slot, 1024), self.capacity)
-            self.columns = [np.resize(column, (size, *column.shape[1:])) for column in self.columns]
+            self.columns = [_grown(column, size) for column in self.columns]
         for column, field in zip(self.columns, record, strict=True):
             column[slot] = field
         self.added += 1
@@ -58,3 +58,10 @@ class Replay:
         """A copy of everything, as columns of [sample, ...]: each environment's, oldest first."""
         slots = np.arange(self.added - len(self), self.added) % self.capacity
         return [np.concatenate(column[slots].swapaxes(0, 1)) for column in self.columns]
+
+
+def _grown(column: Array, size: int) -> Array:
+    """The new slots hold zeros, which take no memory yet and add nothing to `state_bytes`."""
+    grown = np.zeros((size, *column.shape[1:]), column.dtype)
+    grown[: len(column)] = column
+    return grown
