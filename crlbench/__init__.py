@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .commands.tune import tune
     from .core.catalogue import Form, list_agents
     from .core.protocol import Agent, Array, Policy, Spec, Step, Truth
-    from .core.suite import list_suites, load_suite
+    from .core.suite_files import list_suites, load_suite
     from .mdp import MDP
     from .reports.plots import plot
     from .results.tables import Results, load_results
@@ -69,7 +69,7 @@ if all((_BesideThePackage.clone / name).exists() for name in ("pyproject.toml", 
 _HOMES = {
     "core.catalogue": ["Form", "list_agents"],
     "core.protocol": ["Agent", "Array", "Policy", "Spec", "Step", "Truth"],
-    "core.suite": ["list_suites", "load_suite"],
+    "core.suite_files": ["list_suites", "load_suite"],
     "mdp": ["MDP"],
     "reports.plots": ["plot"],
     "results.tables": ["Results", "load_results"],

@@ -19,7 +19,8 @@ from .core.errors import UsageError
 from .core.protocol import Array
 from .core.randomness import isolated
 from .core.run import Run
-from .core.suite import Evaluation, Suite, load_suite
+from .core.suite import Evaluation, Suite
+from .core.suite_files import load_suite
 from .jobs.execution import one_thread
 from .jobs.planning import action_kind, make_entry
 from .mdp import MDP, greedy

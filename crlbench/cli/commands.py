@@ -26,7 +26,7 @@ def _unparsed(assignments: Assignments) -> dict[str, Any]:
 
 def evaluate(suite: str, settings: Assignments, **options: Any) -> None:
     from ..commands.evaluate import evaluate
-    from ..core.suite import load_suite
+    from ..core.suite_files import load_suite
 
     loaded = load_suite(suite)
     try:
@@ -137,7 +137,7 @@ def tune(settings: Assignments, grid: Assignments, search: Assignments, **option
 
 def calibrate(suite: str, **options: Any) -> None:
     from ..commands.calibrate import calibrate
-    from ..core.suite import load_suite
+    from ..core.suite_files import load_suite
     from ..reports.listing import constants_text
     from ..scoring.constants import constants_path
 

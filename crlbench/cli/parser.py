@@ -74,7 +74,7 @@ def path(text: str) -> Path:
 
 
 AGENT = "a name, file.py:Class or package.module:Class; a+b composes methods"
-SUITE = "a suite's name, or a TOML file"
+SUITE = "a suite's NAME or NAME@VERSION, or a TOML file"
 ENTRY = "as the leaderboard names it"
 REPEATED: dict[str, Any] = {"action": "append", "default": []}
 PAIRS: dict[str, Any] = {"action": OnceEach, "default": [], "type": assignment}

@@ -13,7 +13,8 @@ from ..core.errors import UsageError
 from ..core.files import require_writable
 from ..core.inputs import Inputs
 from ..core.run import Run
-from ..core.suite import Suite, load_suite
+from ..core.suite import Suite
+from ..core.suite_files import load_suite
 from ..jobs.dispatch import complete
 from ..jobs.placement import Placement
 from ..jobs.planning import make_entry

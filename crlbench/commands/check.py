@@ -26,7 +26,8 @@ from ..core.protocol import Array, Step
 from ..core.randomness import isolated
 from ..core.run import Entry, Run
 from ..core.settings import decides_needs
-from ..core.suite import Evaluation, Suite, load_suite
+from ..core.suite import Evaluation, Suite
+from ..core.suite_files import load_suite
 from ..jobs.execution import one_thread
 from ..jobs.pickling import OnlyBetweenTasksError, Pickler, Unpickler
 from ..jobs.planning import make_entry

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..core.errors import UsageError
 from ..core.run import Run
-from ..core.suite import MAX_STEPS, Suite, load_suite
+from ..core.suite import MAX_STEPS, Suite
+from ..core.suite_files import load_suite
 from ..jobs import tuning_log
 from ..jobs.dispatch import complete
 from ..jobs.placement import Placement

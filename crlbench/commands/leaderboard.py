@@ -8,9 +8,9 @@ from pathlib import Path
 import polars as pl
 
 from ..core.errors import unknown
-from ..core.files import slug
 from ..core.protocol import Needs
-from ..core.suite import Suite, load_suite
+from ..core.suite import Suite
+from ..core.suite_files import load_suite
 from ..reports import render
 from ..reports.data import records
 from ..results.tables import Results, load_results, read_files, result_files
@@ -67,7 +67,7 @@ def leaderboard(
     board = Leaderboard(suite, budget, task_constants(suite, budget), [], [], statistic, further)
     if published:
         root = published_folder() if published is True else Path(published)
-        folder = root / slug(suite.name) / slug(budget)
+        folder = suite.board_folder(root, budget)
         files = result_files(folder) if folder.is_dir() else []
         add_runs(board, read_files(files), pairs, published=True)
     add_runs(board, _local(results), pairs, published=False)

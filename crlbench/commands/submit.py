@@ -8,14 +8,14 @@ from pathlib import Path
 
 import polars as pl
 import pyarrow.compute as pc
-import tomli_w
 from pydantic import ValidationError
 
 from ..core.errors import UsageError
 from ..core.files import explain, require_writable, slug, write_text
-from ..core.suite import Suite, list_suites, load_suite
+from ..core.suite import Suite
+from ..core.suite_files import list_suites, load_suite
 from ..results import store
-from ..results.cards import Card, command_of, read_card
+from ..results.cards import Card, command_of, read_card, write_card
 from ..results.tables import agree, read_files, read_rows, unnest
 from ..scoring.board import Row
 from .leaderboard import Folders, leaderboard
@@ -39,14 +39,14 @@ def submit(
 ) -> list[Path]:
     """Write the entry's runs, its card and the board's new table, and give those files."""
     suite = load_suite(suite)
-    if suite.path not in [installed.path for installed in list_suites()]:
+    if suite.path not in [installed.path for installed in list_suites(every_version=True)]:
         raise UsageError(f"{suite.source} is not an installed suite, so it has no public board.")
     board = leaderboard(suite, budget=budget, results=results, published=False)
     row = board.find(entry)
     if row.status == "unofficial":
         raise UsageError(f"{row.label} was run with --steps-per-task, and cannot be published.")
     root, name = leaderboards_in(Path(to)), (name or row.label).strip()
-    path = root / slug(suite.name) / slug(budget) / f"{slug(name)}.parquet"
+    path = suite.board_folder(root, budget) / f"{slug(name)}.parquet"
     files, earlier = _files(row), _published_card(row, path, replace)
     if earlier:  # of a run that is in two files, the first one's counts
         if not (replace or agree(row.results(), read_files([path]))):
@@ -67,14 +67,14 @@ def submit(
     held = list(official.select("sequence", "seed").iter_rows())
     missing = [pair for pair in suite.grid(budget) if pair not in held]
     if missing and not (incomplete and held):
-        raise UsageError(f"{_lacking(row, missing)}\nMake them with: {_command(row)}")
+        raise UsageError(f"{_lacking(row, missing)}\nMake them with: {_command(row, suite)}")
     try:
         card = Card(
             name=name,
             authors=authors.strip(),
             **told,
             needs=row.fact("needs"),
-            command=_command(row, held if missing else ()),
+            command=_command(row, suite, held if missing else ()),
             entry_id=row.fact("entry_id"),
             incomplete=bool(missing),
         )
@@ -87,8 +87,7 @@ def submit(
     for column in ("agent_source", "overrides"):  # one entry may have been asked for in two ways
         same = [[row.fact(column)] * len(rows)]
         rows = rows.set_column(rows.column_names.index(column), column, same)
-    fields = card.model_dump(exclude=None if missing else {"incomplete"})
-    write_text(path.with_suffix(".toml"), tomli_w.dumps(fields))
+    write_card(path, card)
     store.write(rows.drop_columns("file"), path)
     write_text(path.parent / TABLE, expected_table(root, suite, budget))
     return [path, path.with_suffix(".toml"), path.parent / TABLE]
@@ -121,8 +120,8 @@ def _lacking(row: Row, missing: list[tuple[int, int]]) -> str:
     return f"{row.label} lacks {len(missing)} runs: {listed}.{way_out}"
 
 
-def _command(row: Row, pairs: Collection[tuple[int, int]] = ()) -> str:
-    return shlex.join(command_of(row.scores.row(0, named=True), pairs))
+def _command(row: Row, suite: Suite, pairs: Collection[tuple[int, int]] = ()) -> str:
+    return shlex.join(command_of(row.scores.row(0, named=True), suite.full_name, pairs))
 
 
 def _tuning(row: Row, declared: str) -> str:

@@ -15,7 +15,8 @@ import polars as pl
 from ..core.errors import RunError, UsageError
 from ..core.run import Entry, Run
 from ..core.settings import Unparsed, as_text
-from ..core.suite import Suite, load_suite
+from ..core.suite import Suite
+from ..core.suite_files import load_suite
 from ..jobs import tuning_log
 from ..jobs.dispatch import complete
 from ..jobs.placement import Placement

@@ -15,9 +15,10 @@ import polars as pl
 from ..core.errors import UsageError
 from ..core.files import refuse_oversized, slug, write_text
 from ..core.run import entry_id, run_id
-from ..core.suite import Suite, list_suites, load_suite
+from ..core.suite import Suite
+from ..core.suite_files import list_suites, load_suite
 from ..results import store
-from ..results.cards import command_of, read_card
+from ..results.cards import command_of, read_card, write_card
 from ..results.tables import MEASURED, read_rows, unnest
 from ..scoring.integrity import require_whole
 from .leaderboard import leaderboard, published_folder
@@ -47,8 +48,8 @@ def verify(checkout: str | Path | None = None, *, write: bool = False) -> tuple[
     else:
         root = leaderboards_in(Path(checkout or "."))
     boards = {
-        root / slug(suite.name) / slug(budget): (suite, budget)
-        for suite in list_suites()
+        suite.board_folder(root, budget): (suite, budget)
+        for suite in list_suites(every_version=True)
         for budget in suite.budgets
     }
     entries = sorted(root.rglob("*.parquet"))
@@ -65,18 +66,18 @@ def verify(checkout: str | Path | None = None, *, write: bool = False) -> tuple[
     for folder, (suite, budget) in boards.items():
         if folder.is_dir():
             held = [path for path in entries if path.parent == folder]
-            problems += _board_problems(held, suite, budget) or _table_problems(
+            problems += _board_problems(held, suite, budget, write) or _table_problems(
                 root, suite, budget, write
             )
     return len(entries), problems
 
 
-def _board_problems(entries: list[Path], suite: Suite, budget: str) -> list[str]:
+def _board_problems(entries: list[Path], suite: Suite, budget: str, write: bool) -> list[str]:
     problems: list[str] = []
     first: dict[str, Path] = {}
     for path in entries:
         try:
-            if (twin := first.setdefault(_check_entry(path, suite, budget), path)) != path:
+            if (twin := first.setdefault(_check_entry(path, suite, budget, write), path)) != path:
                 problems.append(f"{path} holds the same entry as {twin}.")
         except UsageError as error:
             problems.append(str(error).splitlines()[0])
@@ -84,7 +85,7 @@ def _board_problems(entries: list[Path], suite: Suite, budget: str) -> list[str]
 
 
 def _table_problems(root: Path, suite: Suite, budget: str, write: bool) -> list[str]:
-    path = root / slug(suite.name) / slug(budget) / TABLE
+    path = suite.board_folder(root, budget) / TABLE
     expected = expected_table(root, suite, budget)
     if path.is_file() and path.read_text("utf-8-sig", errors="replace") == expected:
         return []
@@ -94,7 +95,7 @@ def _table_problems(root: Path, suite: Suite, budget: str, write: bool) -> list[
     return [f"{path} is not what the parquet files give. Run crlbench verify --write."]
 
 
-def _check_entry(path: Path, suite: Suite, budget: str) -> str:
+def _check_entry(path: Path, suite: Suite, budget: str, write: bool) -> str:
     """Give the id of a sound entry."""
 
     def require(holds: object, problem: str) -> None:
@@ -146,8 +147,17 @@ def _check_entry(path: Path, suite: Suite, budget: str) -> str:
         "has overrides that are not its settings",
     )
     run = rows.drop(*store.TABLES).row(0, named=True)
-    command = shlex.join(command_of(run, counts if card.incomplete else ()))
-    require(card.command == command, f"was made by another command than its card's: {command}")
+    command, *others = (
+        shlex.join(command_of(run, name, counts if card.incomplete else ()))
+        for name in (suite.full_name, suite.name, f"{suite.name}@{suite.version}")
+    )
+    if write and card.command != command and card.command in others:
+        # The entry has moved, since another version of its suite became the default.
+        write_card(path, card := card.model_copy(update={"command": command}))
+    hint = " (crlbench verify --write mends the card)" * (card.command in others)
+    require(
+        card.command == command, f"was made by another command than its card's: {command}{hint}"
+    )
     require(slug(card.name) == path.stem, f"should be named {slug(card.name)}.parquet")
     require_whole(unnest(rows), suite, budget)
     return identity
@@ -163,7 +173,8 @@ def repeat_run(path: str | Path) -> tuple[bool, str]:
 
     stored = unnest(pl.DataFrame(read_rows([Path(path)])))
     facts = stored.runs.row(0, named=True)
-    suite, overrides = load_suite(facts["suite"]), json.loads(facts["overrides"])
+    suite = load_suite(f"{facts['suite']}@{facts['suite_version']}")
+    overrides = json.loads(facts["overrides"])
     entry = make_entry(facts["agent_source"], suite, facts["budget"], overrides, facts["agent"])
     if entry.roots and not changed_inputs(entry, [facts["inputs"]]):
         entry = dataclasses.replace(entry, agent_code=facts["agent_code"])

@@ -37,7 +37,7 @@ class Form:
             self.goal == suite.goal
             and (self.goal == "prediction" or self.actions in ("any", actions))
             and (self.parallel or not suite.parallel)
-            and (not self.suites or suite.preset_name in self.suites)
+            and (not self.suites or suite.preset_name.partition("@")[0] in self.suites)
         )
 
 

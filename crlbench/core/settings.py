@@ -4,6 +4,7 @@ import fnmatch
 import inspect
 import json
 import math
+import re
 import tomllib
 import typing
 from collections.abc import Mapping, Sequence
@@ -95,6 +96,8 @@ def _declared(
         if "method_classes" in vars(owner):
             found = _with_methods(owner, found, learner, scopes)
         known = scopes[:1] if owner.__module__.startswith("crlbench.") else scopes
+        # A pattern that names no version is for every version of its suite.
+        known = [*known, *(re.sub(r"@\d+/", "/", scope) for scope in known)]
         known = [*known, *(f"{learner}:{scope}" for scope in known)]
         for pattern, chosen in vars(owner).get("presets", {}).items():
             if any(fnmatch.fnmatchcase(scope, pattern) for scope in known):

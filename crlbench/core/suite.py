@@ -1,10 +1,8 @@
 """A suite's declaration: its tasks, sequences, budgets and rules of evaluation."""
 
 import contextlib
-import re
 import sys
-from importlib import resources
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint
 from importlib.util import decode_source
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -12,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from .errors import UsageError, unknown
-from .files import Declaration, digest, one_line, read_declaration
+from .files import Declaration, digest, one_line, slug
 from .libraries import is_users
 from .provenance import note_environment
 from .randomness import isolated
@@ -28,8 +26,6 @@ STEP_LIMIT = 1000  # of an evaluation episode, where neither the suite nor the e
 RAW_REWARD = "crlbench/raw_reward"  # is scored, where the agent's reward is clipped
 LIFE_LOST = "crlbench/life_lost"  # the agent sees a termination, but the scored episode goes on
 SUCCESS_KEYS = "success", "is_success"
-# The built-in suites that have presets for other sizes, under names such as "elevator-15".
-SIZED = re.compile(r"(y-chain|elevator|hidden-grid-centre|hidden-grid-random)(-\d+)?")
 DATA = "(data)"  # the name of the data's hash, within the suite's
 RESERVED = "run_id position task bin start end episodes stage episode score length return".split()  # noqa: SIM905
 Name = Annotated[str, Field(min_length=1, max_length=100), AfterValidator(one_line)]
@@ -45,14 +41,16 @@ Score = Literal["return", "discounted-return", "success", "reward-per-step", "rm
 class Evaluation(Declaration):
     episodes: Annotated[int, Field(ge=0, le=10_000)] = 20
     max_steps: Steps | None = None  # by default, each environment's own limit
+    # Which tasks of its sequence a run is evaluated on, after each position.
+    tasks: Literal["all", "seen", "current"] = "all"
 
 
 class Budget(Declaration):
     steps_per_task: Steps  # over all its environments; a cap, if a task lasts a number of episodes
     num_envs: Parallel = 1
     episodes_per_task: Steps | None = None
-    evaluation: Evaluation | None = None  # replaces the suite's
-    sequences: Sequences | None = None  # likewise
+    evaluation: Evaluation | None = None  # replaces the suite's, but for `tasks` if it names none
+    sequences: Sequences | None = None  # replace the suite's
     seeds: Annotated[list[OfficialSeed], Field(min_length=1)] = [1, 2, 3]
 
     @property
@@ -94,6 +92,7 @@ class Suite(Declaration):
     sequences: Sequences
     default_sequence: Annotated[int, Field(ge=0)] = 0
     tasks: dict[Name, Task]
+    groups: dict[Name, Sequence] = {}  # of equally hard tasks, which share their constants
     evaluation: Evaluation = Evaluation()
     budgets: Annotated[dict[Name, Budget], Field(min_length=1)]
     _path: Path = PrivateAttr()
@@ -101,7 +100,8 @@ class Suite(Declaration):
     _beside: list[str] = PrivateAttr(default_factory=list)
     _data_hash: dict[str, str] = PrivateAttr(default_factory=dict)
     _data_path: Path | None = PrivateAttr(None)
-    _is_installed: bool = PrivateAttr(False)
+    _is_default: bool = PrivateAttr(True)
+    _preset_name: str = PrivateAttr("")
     _learned: dict[str, dict[str, Any]] = PrivateAttr(default_factory=dict)
 
     @model_validator(mode="after")
@@ -117,6 +117,8 @@ class Suite(Declaration):
         for name, budget in self.budgets.items():
             if self.kind == "retention" and not self.rules(name).episodes:
                 raise ValueError('evaluation needs episodes, unless kind = "lifetime"')
+            if self.kind == "prediction" and self.rules(name).tasks != "all":
+                raise ValueError('evaluation.tasks must be "all" in a prediction suite')
             if len(set(budget.seeds)) < len(budget.seeds):
                 raise ValueError(f"budgets.{name}.seeds repeats a seed")
             if budget.steps_per_task % budget.num_envs:
@@ -127,6 +129,12 @@ class Suite(Declaration):
                 raise ValueError(f"budgets.{name} must count steps, not episodes, in this suite")
             if self.score == "reward-per-step" and self.rules(name).episodes:
                 raise ValueError('"reward-per-step" needs evaluation.episodes = 0')
+        grouped = [task for group in self.groups.values() for task in group]
+        for name in grouped:
+            if name not in self.tasks:
+                raise unknown("task in groups:", name, self.tasks)
+            if grouped.count(name) > 1:
+                raise ValueError(f"groups names the task {name!r} twice")
         if taken := set(self.achievements) & set(RESERVED):
             raise ValueError(f"an achievement cannot be named {taken.pop()!r}")
         return self
@@ -139,6 +147,15 @@ class Suite(Declaration):
     def source(self) -> str:
         """What to type after --suite."""
         return self._source
+
+    @property
+    def full_name(self) -> str:
+        """Its name, with @VERSION unless it is the default version."""
+        return self.name if self._is_default else f"{self.name}@{self.version}"
+
+    def board_folder(self, root: Path, budget: str) -> Path:
+        """Where its published entries lie, in a leaderboards folder."""
+        return root / (slug(self.name) + self.full_name.removeprefix(self.name)) / slug(budget)
 
     @property
     def sources(self) -> list[Source]:
@@ -186,11 +203,7 @@ class Suite(Declaration):
     @property
     def preset_name(self) -> str:
         """The name that presets go by. It is empty if the suite is unrelated to any installed."""
-        if self._is_installed:
-            return self.presets or self.name
-        name = self.presets or _likest_built_in(self)
-        ours, hers = SIZED.fullmatch(name), SIZED.fullmatch(self.name)
-        return self.name if ours and hers and hers[1] == ours[1] and hers[2] else name
+        return self._preset_name
 
     @property
     def info_keys(self) -> list[str]:
@@ -246,7 +259,10 @@ class Suite(Declaration):
         return self.budgets[name]
 
     def rules(self, budget: str) -> Evaluation:
-        return self.budget(budget).evaluation or self.evaluation
+        own = self.budget(budget).evaluation or self.evaluation
+        if "tasks" in own.model_fields_set or own.tasks == self.evaluation.tasks:
+            return own
+        return own.model_copy(update={"tasks": self.evaluation.tasks})
 
     def sequences_at(self, budget: str) -> list[list[str]]:
         return self.budget(budget).sequences or self.sequences
@@ -255,6 +271,10 @@ class Suite(Declaration):
         """The tasks that the budget's sequences visit, in the order of their declaration."""
         visited = {task for sequence in self.sequences_at(budget) for task in sequence}
         return [task for task in self.tasks if task in visited]
+
+    def group_of(self, task: str) -> list[str]:
+        """The tasks whose constants are measured together with this one's, itself included."""
+        return next((group for group in self.groups.values() if task in group), [task])
 
     def bin_edges(self, budget: str) -> list[int]:
         """Where a task's bins start and end, in the budget's unit."""
@@ -312,12 +332,23 @@ class Suite(Declaration):
 
     def require_same_data(self) -> None:
         """A run may start long after the data was hashed, and must not carry a stale hash."""
-        if (
-            self.data
-            and self._data_path
-            and _digest(self, self._data_path) != self._data_hash[DATA]
-        ):
+        if self._data_path and self._digest(self._data_path) != self._data_hash[DATA]:
             raise UsageError(f"The data at {self._data_path} changed during the command.")
+
+    def read_data(self, path: Path) -> str:
+        """Take its data from this path, and give the data's hash."""
+        self._data_path, self._data_hash[DATA] = path.resolve(), self._digest(path)
+        return self._data_hash[DATA]
+
+    def _digest(self, path: Path) -> str:
+        assert self.data is not None
+        if not path.exists():
+            raise UsageError(f"There is no data at {path}.")
+        try:
+            check = EntryPoint("", self.data.digest, "").load()
+        except (ImportError, AttributeError) as error:
+            raise UsageError(f"{self.path}: cannot load data.digest: {error}") from None
+        return check(path)
 
     def moved_to(self, folder: Path) -> Self:
         """A copy whose environment modules lie in this folder."""
@@ -338,95 +369,3 @@ class Suite(Declaration):
     def with_sequences(self, budget: str, sequences: list[list[str]]) -> Self:
         changes = {"sequences": sequences, "default_sequence": 0}
         return self.with_budget(budget, sequences=None).model_copy(update=changes)
-
-
-def load_suite(suite: str | Path | Suite) -> Suite:
-    """A suite by its installed name, as NAME:DATA with other data, or from a TOML file."""
-    if isinstance(suite, Suite):
-        return suite
-    installed = _installed()
-    name, colon, data = str(suite).partition(":")
-    if colon and name in installed and not Path(suite).is_file():
-        return _with_data(load_suite(name), Path(data).expanduser(), str(suite))
-    if suite in installed:
-        path = installed[str(suite)]
-    elif Path(suite).suffix.lower() == ".toml" or Path(suite).is_file():
-        path = Path(suite)
-    else:
-        raise unknown("suite", suite, installed)
-    loaded = read_declaration(path, Suite)
-    loaded._path, loaded._source = path.resolve(), str(suite)
-    loaded._is_installed = suite in installed
-    if loaded.presets not in (None, loaded.name, *installed) and not SIZED.fullmatch(
-        str(loaded.presets)
-    ):
-        raise UsageError(f"{path}: {unknown('suite in presets:', loaded.presets, installed)}")
-    if suite not in installed:
-        loaded._beside = [x for x in loaded.modules if Source.beside(x, loaded.path.parent)]
-    if loaded.data and loaded.data.path:
-        _read_data(loaded, loaded.path.parent / Path(loaded.data.path).expanduser())
-    return loaded
-
-
-def _likest_built_in(suite: Suite) -> str:
-    """The built-in suite that has the same environments and the likest kwargs, if there is one."""
-
-    def traits(one: Suite) -> set[str]:
-        return {repr(item) for task in one.tasks.values() for item in task.kwargs.items()}
-
-    def likeness(one: Suite) -> tuple[bool, float]:
-        mine, theirs = traits(suite), traits(one)
-        return one.name == suite.name, len(mine & theirs) / max(len(mine | theirs), 1)
-
-    if not all(task.built_in for task in suite.tasks.values()):
-        return ""
-    envs = {task.env for task in suite.tasks.values()}
-    kin = [one for one in list_suites() if envs <= {task.env for task in one.tasks.values()}]
-    if sized := SIZED.fullmatch(suite.name):
-        kin = [one for one in kin if one.name == sized[1]] or kin
-    return max(kin, key=likeness).preset_name if kin else ""
-
-
-def _with_data(suite: Suite, path: Path, source: str) -> Suite:
-    """Other data makes another suite, with its own name and results."""
-    if suite.data is None or source.endswith(":"):
-        raise UsageError(f"--suite {source} needs a suite that reads data, and a path after ':'.")
-    found = _read_data(suite, path)
-    note = f"The data is {path.resolve().name}, with hash {found}."
-    changed = suite.model_copy(update={"name": f"{suite.name}-{found[:8]}", "note": note})
-    changed._source = source
-    return changed
-
-
-def _read_data(suite: Suite, path: Path) -> str:
-    suite._data_path, suite._data_hash[DATA] = path.resolve(), _digest(suite, path)
-    return suite._data_hash[DATA]
-
-
-def _digest(suite: Suite, path: Path) -> str:
-    assert suite.data is not None
-    if not path.exists():
-        raise UsageError(f"There is no data at {path}.")
-    try:
-        check = EntryPoint("", suite.data.digest, "").load()
-    except (ImportError, AttributeError) as error:
-        raise UsageError(f"{suite.path}: cannot load data.digest: {error}") from None
-    return check(path)
-
-
-def list_suites() -> list[Suite]:
-    """Every installed suite."""
-    return [load_suite(name) for name in sorted(_installed())]
-
-
-def _installed() -> dict[str, Path]:
-    """An entry point names the package of one suite, or a package whose every TOML file is one."""
-
-    def folder(point: EntryPoint) -> Path:
-        return Path(str(resources.files(point.module)))
-
-    folders = map(folder, entry_points(group="crlbench.suite_folders"))
-    return {path.stem: path for one in folders for path in one.rglob("*.toml")} | {
-        point.name: folder(point) / f"{point.name}.toml"
-        for point in entry_points(group="crlbench.suites")
-    }

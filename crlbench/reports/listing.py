@@ -3,7 +3,7 @@
 import json
 
 from ..core.catalogue import agents_for, list_agents
-from ..core.suite import list_suites, load_suite
+from ..core.suite_files import list_suites, load_suite
 from ..scoring.constants import Constants
 from . import printable
 from .tables import MISSING, Cell, Column, Table, number

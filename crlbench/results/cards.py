@@ -6,9 +6,10 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
+import tomli_w
 from pydantic import AfterValidator, Field
 
-from ..core.files import Declaration, one_line, read_declaration
+from ..core.files import Declaration, one_line, read_declaration, write_text
 from ..core.protocol import Needs
 from ..core.settings import as_text
 from ..core.suite import Name
@@ -41,10 +42,17 @@ def read_card(entry: Path) -> Card:
     return read_declaration(entry.with_suffix(".toml"), Card)
 
 
-def command_of(run: Mapping[str, Any], pairs: Collection[tuple[int, int]] = ()) -> list[str]:
+def write_card(entry: Path, card: Card) -> None:
+    fields = card.model_dump(exclude=None if card.incomplete else {"incomplete"})
+    write_text(entry.with_suffix(".toml"), tomli_w.dumps(fields))
+
+
+def command_of(
+    run: Mapping[str, Any], suite: str, pairs: Collection[tuple[int, int]] = ()
+) -> list[str]:
     """The words of the command on a card, from any row of its entry's runs."""
     source, overrides = run["agent_source"], json.loads(run["overrides"])
-    words = command_for(source, run["suite"], run["budget"], overrides, pairs)
+    words = command_for(source, suite, run["budget"], overrides, pairs)
     if run["agent"] not in (
         source,
         "+".join(part.rpartition(":")[2] for part in source.split("+")),

@@ -5,7 +5,7 @@ import json
 import shlex
 import typing
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -17,6 +17,7 @@ from ..core.errors import UsageError, unknown
 from ..core.inputs import listed
 from ..core.settings import as_text
 from ..core.suite import Suite
+from ..core.suite_files import other_versions
 from ..results.cards import Card, read_card
 from ..results.tables import Results, agree, merged
 from . import metrics
@@ -135,7 +136,7 @@ class Board:
                 labels = ", ".join(shlex.quote(row.label) for row in matches)
                 raise UsageError(f"{name!r} could mean several entries. Choose from: {labels}.")
         raise unknown(
-            f"entry on {self.suite.name} at {self.budget}:", name, (r.label for r in self.rows)
+            f"entry on {self.suite.full_name} at {self.budget}:", name, (r.label for r in self.rows)
         )
 
 
@@ -150,12 +151,10 @@ def add_runs(
     if pairs is not None:
         wanted = pl.DataFrame(list(pairs), {"sequence": int, "seed": int}, orient="row")
         runs = runs.join(wanted, on=wanted.columns, how="semi")
-    outdated, ranges, alike = 0, metrics.ranges(suite), []
+    outdated, ranges, alike = {}, metrics.ranges(suite), []
     for (suite_hash, length), group in runs.group_by("suite_hash", "task_length"):
-        forms = suite, suite.with_steps(budget, length)
-        made_on = next((one for one in forms if one.is_behind(suite_hash, budget)), None)
-        if made_on is None:
-            outdated += len(group)
+        if (made_on := _made_on(suite, budget, suite_hash, length)) is None:
+            outdated[suite_hash, length] = len(group)
         else:
             alike.append(group.with_columns(suite_hash=pl.lit(made_on.fingerprint(budget))))
     current = pl.concat([runs.clear(), *alike])
@@ -187,10 +186,33 @@ def add_runs(
                 Row(label, entry, status, published, every, pool, card, ranges=ranges)
             )
     if outdated:
-        whose = "published" if published else "of your"
-        board.notes.append(
-            f"Left out: {outdated} {whose} runs, made on another version of {suite.name}."
-        )
+        board.notes += _where_else(suite, budget, outdated, "published" if published else "of your")
+
+
+def _made_on(suite: Suite, budget: str, suite_hash: str, length: int) -> Suite | None:
+    """The suite, with its own task length or with this one, if runs with this hash are of it."""
+    forms = (suite, suite.with_steps(budget, length)) if budget in suite.budgets else ()
+    return next((one for one in forms if one.is_behind(suite_hash, budget)), None)
+
+
+def _where_else(
+    suite: Suite, budget: str, outdated: dict[tuple[str, int], int], whose: str
+) -> Iterator[str]:
+    """Notes on the runs of other versions, which are counted by their hash and task length."""
+    left = dict(outdated)
+    try:
+        others = other_versions(suite)
+    except UsageError:  # a broken file beside the suite must not block this board
+        others = []
+    for other in others:
+        if count := sum(left.pop(key) for key in list(left) if _made_on(other, budget, *key)):
+            words = ["crlbench", "leaderboard", "--suite", other.source, "--budget", budget]
+            yield (
+                f"Left out: {count} {whose} runs, made on version {other.version} of "
+                f"{suite.name}. To see them: {shlex.join(words)}"
+            )
+    if count := sum(left.values()):
+        yield f"Left out: {count} {whose} runs, made on another version of {suite.name}."
 
 
 def label_rows(rows: list[Row]) -> None:

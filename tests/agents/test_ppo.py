@@ -17,7 +17,7 @@ from crlbench.agents.ppo import PPO, Batch, Reset, network
 from crlbench.agents.ppo.learner import advantages
 from crlbench.agents.ppo.network import sample
 from crlbench.agents.ppo.storage import Storage
-from crlbench.core.suite import load_suite
+from crlbench.core.suite_files import load_suite
 from crlbench.jobs.planning import make_entry
 
 VECTOR = gym.spaces.Box(-1, 1, (5,))

@@ -143,7 +143,8 @@ def copy_of(suite, name, *, key=True):
 
 @pytest.mark.parametrize("suite", crlbench.list_suites(), ids=lambda suite: suite.name)
 def test_every_built_in_suite_passes_its_presets_to_a_renamed_copy(suite):
-    assert copy_of(suite.name, "mine").preset_name == suite.preset_name == suite.name
+    assert copy_of(suite.name, "mine").preset_name == suite.preset_name
+    assert suite.preset_name in (suite.name, f"{suite.name}@{suite.version}")
 
 
 @pytest.mark.parametrize("key", [True, False])
