@@ -61,7 +61,7 @@ class Tuning:
         """The settings to give to `evaluate`."""
         return self.trials[0].entry.overrides
 
-    def __repr__(self) -> str:
+    def table(self) -> str:
         from ..reports import printable
         from ..reports.tables import Cell, Column, Table, cell
         from ..reports.terminal import paragraphs, table_text
@@ -80,10 +80,61 @@ class Tuning:
         for reason in sorted({trial.undefined for trial in self.trials if trial.undefined}):
             note = f"A trial is undefined where {reason}. It is not ranked, and could be the best."
             table += f"\n\n{paragraphs([note])}"
+        return table
+
+    def __repr__(self) -> str:
         entry = self.trials[0].entry
         command = command_for(entry.code.given, entry.suite.source, entry.budget, self.best)
         out = [] if self.out == Path("results") else ["--out", str(self.out)]
-        return f"{table}\n\nTo run the best on the official grid:\n{shlex.join(command + out)}"
+        advice = f"To run the best on the official grid:\n{shlex.join(command + out)}"
+        return f"{self.table()}\n\n{advice}"
+
+
+class TuningLives:
+    """The lives that every trial lives: these sequences and seeds, cut to their `first` part."""
+
+    def __init__(
+        self, suite: Suite, budget: str, pairs: Sequence[tuple[int, int]], first: float, out: Path
+    ) -> None:
+        whole = suite.sequences_at(budget)
+        cut = [tasks[: math.ceil(round(first * len(tasks), 9))] for tasks in whole]
+        self.pairs, self.out, self.folder = pairs, out, out / tuning_log.FOLDER
+        self.suite = suite.with_sequences(budget, cut)
+        self.metric, self.score = _objective(suite, budget, {g for i, _ in pairs for g in cut[i]})
+
+    def runs(self, entry: Entry) -> list[Run]:
+        """The trial of an entry that was planned for the whole suite."""
+        entry = dataclasses.replace(entry, label=entry.code.name, suite=self.suite, official=False)
+        entry = settled(entry, self.folder)
+        return [Run(entry, *pair) for pair in self.pairs]
+
+    def trial(self, runs: Sequence[Run], searched: Iterable[str], results: Results) -> Trial:
+        entry = runs[0].entry
+        mine = results.where(pl.col("entry_id") == entry.id)
+        outcome = self.score(mine) if len(mine.runs) == len(runs) else (None, None)
+        return Trial({key: entry.settings[key] for key in searched}, entry, *outcome)
+
+    def ranked(self, trials: Iterable[Trial]) -> Tuning:
+        """Of trials that tie, the one tried first wins."""
+        tried, sign = list({one.entry.id: one for one in trials}.values()), self.metric.direction
+        tried.sort(key=lambda trial: -sign * trial.score.value if trial.score else math.inf)
+        if tried[0].score is None:
+            reason = next((f": {trial.undefined}" for trial in tried if trial.undefined), "")
+            raise RunError(f"No trial finished with a score{reason}.")
+        return Tuning(self.metric, tried, self.out)
+
+
+def make_trials(runs: Sequence[Run], out: Path, where: Placement, quiet: bool) -> Results:
+    """A setting that diverges is an answer, so its failed runs are noted and left out."""
+    try:
+        return complete(runs, out / tuning_log.FOLDER, where, quiet)
+    except RunError as error:
+        if error.blameless or error.results is None:
+            raise
+        for run in runs:
+            if run.id not in error.results.runs["run_id"]:
+                tuning_log.note_failure(run, out)
+        return error.results
 
 
 def read_values(text: str) -> list[Unparsed]:
@@ -126,35 +177,15 @@ def tune(
     ranges = {k: v if isinstance(v, Range) else Range(*v) for k, v in (search or {}).items()}
     _refuse_bad_search(grid, ranges, fixed, trials, repeats, first)
     pairs = make_grid(suite, budget, sequences, range(FIRST_SEED, FIRST_SEED + repeats))
-    cut = [tasks[: math.ceil(round(first * len(tasks), 9))] for tasks in suite.sequences_at(budget)]
-    shortened = suite.with_sequences(budget, cut)
-    metric, score = _objective(suite, budget, {task for i, _ in pairs for task in cut[i]})
+    lives = TuningLives(suite, budget, pairs, first, out)
 
     def plan(choice: Mapping[str, Any]) -> Entry:
-        entry = make_entry(
-            agent, shortened, budget, fixed | dict(choice), device=device, where=where
-        )
-        return dataclasses.replace(entry, official=False)
+        return make_entry(agent, suite, budget, fixed | dict(choice), device=device, where=where)
 
     def attempt(entries: Sequence[Entry]) -> list[Trial]:
-        entries = [settled(entry, out / tuning_log.FOLDER) for entry in entries]
-        runs = [Run(entry, *pair) for entry in entries for pair in pairs]
-        try:
-            results = complete(runs, out / tuning_log.FOLDER, where, quiet)
-        except RunError as error:  # a setting that diverges is an answer
-            if error.blameless or error.results is None:
-                raise
-            results = error.results
-            for run in runs:
-                if run.id not in results.runs["run_id"]:
-                    tuning_log.note_failure(run, out)
-        found = []
-        for entry in entries:
-            mine = results.where(pl.col("entry_id") == entry.id)
-            searched = {key: entry.settings[key] for key in (*grid, *ranges)}
-            outcome = score(mine) if len(mine.runs) == len(pairs) else (None, None)
-            found.append(Trial(searched, entry, *outcome))
-        return found
+        planned = [lives.runs(entry) for entry in entries]
+        results = make_trials([run for runs in planned for run in runs], out, where, quiet)
+        return [lives.trial(runs, (*grid, *ranges), results) for runs in planned]
 
     if ranges or trials:
         ends = {key: [span.low, span.high] for key, span in ranges.items()}
@@ -162,16 +193,14 @@ def tune(
         for key, values in (grid | ends).items():  # refuse a bad value before any training
             for value in values:
                 plan(start | {key: value})
-        tried = _with_optuna(grid, ranges, trials or 20, metric, lambda c: attempt([plan(c)])[0])
-    else:
-        choices = (dict(zip(grid, one, strict=True)) for one in itertools.product(*grid.values()))
-        tried = attempt([plan(choice) for choice in choices])
-    tried = list({trial.entry.id: trial for trial in tried}.values())
-    tried.sort(key=lambda trial: -metric.direction * trial.score.value if trial.score else math.inf)
-    if tried[0].score is None:
-        reason = next((f": {trial.undefined}" for trial in tried if trial.undefined), "")
-        raise RunError(f"No trial finished with a score{reason}.")
-    return Tuning(metric, tried, out)
+        return lives.ranked(
+            _with_optuna(grid, ranges, trials or 20, lives.metric, lambda c: attempt([plan(c)])[0])
+        )
+    return lives.ranked(attempt([plan(choice) for choice in combinations(grid)]))
+
+
+def combinations(grid: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(grid, one, strict=True)) for one in itertools.product(*grid.values())]
 
 
 def _refuse_bad_search(

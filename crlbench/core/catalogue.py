@@ -180,6 +180,15 @@ def load_agent(code: AgentCode, suite: Suite) -> AgentCode:
     )
 
 
+def seen_from(folder: Path, agent: str) -> str:
+    """What to type here for an agent whose files are named from another folder."""
+    parts = [part.rpartition(":") for part in _parts(agent)]
+    return "+".join(
+        f"{folder / Path(place).expanduser() if place.endswith('.py') else place}{colon}{name}"
+        for place, colon, name in parts
+    )
+
+
 def _parts(agent: str) -> list[str]:
     """A path may hold a +, so only one after a class or an agent's name divides."""
     parts = [""]

@@ -30,21 +30,27 @@ def plot(
 ) -> str:
     """Write a figure of the board's entries, `width` inches wide, and give its caption."""
     out, file_type = Path(out), Path(out).suffix.lower().removeprefix(".")
-    if kind not in PLOTS:
-        raise unknown("plot", kind, PLOTS)
-    if name is not None and kind != "diagnostics":
-        raise UsageError("--name chooses what plot diagnostics draws.")
-    if file_type not in FILE_TYPES:
-        raise UsageError(f"{out} must end in .png, .svg or .pdf.")
-    if not 2.5 <= width <= 20:
-        raise UsageError(f"--width must be 2.5 to 20 inches, not {width}.")
     rows = list(dict.fromkeys(map(board.find, agents))) or _usual_rows(board)
+    check(kind, out, width, name, len(rows))
     selection = dataclasses.replace(select(board, rows, sequence), name=name)
     image, caption = draw(selection, kind, file_type, width)
     require_writable(out.parent)
     with replacing(out) as file:
         file.write(image)
     return caption
+
+
+def check(kind: str, out: Path, width: float, name: str | None, entries: int) -> None:
+    if kind not in PLOTS:
+        raise unknown("plot", kind, PLOTS)
+    if name is not None and kind != "diagnostics":
+        raise UsageError("--name chooses what plot diagnostics draws.")
+    if out.suffix.lower()[1:] not in FILE_TYPES:
+        raise UsageError(f"{out} must end in .png, .svg or .pdf.")
+    if not 2.5 <= width <= 20:
+        raise UsageError(f"--width must be 2.5 to 20 inches, not {width}.")
+    if entries > MAX_ENTRIES:
+        raise UsageError(f"A figure holds {MAX_ENTRIES} entries, not {entries}. Use --agent.")
 
 
 def _usual_rows(board: Board) -> list[Row]:
