@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .commands.compare import compare
     from .commands.evaluate import evaluate
     from .commands.leaderboard import leaderboard
+    from .commands.run import run
     from .commands.status import status
     from .commands.tune import tune
     from .core.catalogue import Form, list_agents
@@ -46,6 +47,7 @@ __all__ = [
     "load_results",
     "load_suite",
     "plot",
+    "run",
     "status",
     "tune",
 ]
@@ -70,6 +72,7 @@ _HOMES = {
     "core.catalogue": ["Form", "list_agents"],
     "core.protocol": ["Agent", "Array", "Policy", "Spec", "Step", "Truth"],
     "core.suite_files": ["list_suites", "load_suite"],
+    "commands.run": ["run"],
     "mdp": ["MDP"],
     "reports.plots": ["plot"],
     "results.tables": ["Results", "load_results"],

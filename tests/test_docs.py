@@ -50,8 +50,12 @@ def test_the_first_example_runs_unchanged_on_each_learner(suite):
 
 
 @pytest.mark.parametrize("text", blocks("toml"))
-def test_suite_examples_run(text):
+def test_suite_and_paper_examples_run(text):
     Path("example.toml").write_text(text)
+    if "[agents." in text:  # a paper file
+        Path("my_agent.py").write_text(blocks("python")[0].values[0].replace("Anchor", "MyAgent"))
+        assert "missing" in repr(crlbench.run("example.toml", dry_run=True))
+        return
     assert len(crlbench.evaluate("random", "example.toml", steps_per_task=20).runs) == 1
 
 

@@ -39,6 +39,12 @@ def evaluate(suite: str, settings: Assignments, **options: Any) -> None:
         _show_runs(results, loaded, options["budget"], options["out"])
 
 
+def run(**options: Any) -> None:
+    from ..commands.run import run
+
+    print(run(**options))
+
+
 def status(out: Path, format: str) -> None:
     from ..commands.status import status
 
@@ -175,6 +181,7 @@ def verify(checkout: Path | None, write: bool, rerun: Path | None) -> int:
 
 COMMANDS: dict[str, Any] = {
     "evaluate": evaluate,
+    "run": run,
     "status": status,
     "leaderboard": leaderboard,
     "list": listing,

@@ -146,6 +146,15 @@ def build_parser() -> Parser:
     add("--steps-per-task", type=int, metavar="N", help="another task length; unofficial")
     add("--detach", action="store_true", help="with slurm: submit, and do not wait")
 
+    summary = "make the runs, tables and figures of a paper file"
+    add = command("run", summary, "--device", "--out", makes_runs=True)
+    add("file", type=path, help="such as paper.toml")
+    add("--dry-run", action="store_true", help="check the file, and count the missing runs")
+    add("--only", **REPEATED, metavar="KEY", help="run only this agent of the file; may repeat")
+    add("--submit-to", type=path, metavar="CHECKOUT", help="publish each entry in this clone")
+    add("--replace", action="store_true", help="overwrite what is published under their names")
+    add("--detach", action="store_true", help="with slurm: submit, and do not wait")
+
     add = command("status", "show which runs are done, running, waiting, failed or missing")
     add("--out", **SHARED["--out"])
     add("--format", choices=["table", "json"], default="table")

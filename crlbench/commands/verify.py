@@ -60,7 +60,7 @@ def verify(checkout: str | Path | None = None, *, write: bool = False) -> tuple[
     ]
     problems += [
         f"{card} has no {card.with_suffix('.parquet').name} beside it."
-        for card in sorted(root.rglob("*.toml"))
+        for card in sorted(root.glob("*/*/**/*.toml"))  # those above declare the boards
         if card.with_suffix(".parquet") not in entries
     ]
     for folder, (suite, budget) in boards.items():
