@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from ..core.protocol import Array
 
+ALPHA = 0.05  # the chance of any wrong verdict, in a whole family of comparisons
 RESAMPLES = 4000
 WEIGHTINGS = 20_000
 COARSE = 3  # distinct values, which is how many a difference of pass-or-fail scores has
@@ -43,8 +44,7 @@ def estimate(
 
 def paired_difference(a: ArrayLike, b: ArrayLike, span: Span | None = None) -> Estimate:
     """The mean of a − b. For pass-or-fail scores, it leaves out 0 as McNemar's exact test does."""
-    a, b = np.asarray(a, float), np.asarray(b, float)
-    differences = np.where(np.isclose(a, b, rtol=ROUNDING, atol=0), 0, a - b)
+    differences = _differences(a, b)
     # If the entries were equal, the largest difference could as well have had the other sign.
     largest = float(np.abs(differences).max())
     if span is None:
@@ -52,6 +52,115 @@ def paired_difference(a: ArrayLike, b: ArrayLike, span: Span | None = None) -> E
     width, mean = span[1] - span[0], differences.mean()
     unseen = (-largest if mean > 0 else -width, largest if mean < 0 else width)
     return _estimate(differences, "mean", unseen, (-width, width))
+
+
+def _differences(a: ArrayLike, b: ArrayLike) -> Array:
+    a, b = np.asarray(a, float), np.asarray(b, float)
+    return np.where(np.isclose(a, b, rtol=ROUNDING, atol=0), 0, a - b)
+
+
+@dataclass(frozen=True)
+class Corrected:
+    """One of several paired differences, judged with all of them in view."""
+
+    difference: Estimate  # its interval is widened to the level at which it was tested
+    sign: int  # +1 if a is above b, −1 if it is below, and 0 if the runs cannot tell
+    level: float  # what its p-value had to be under
+
+
+def corrected_differences(
+    pairs: Sequence[tuple[ArrayLike, ArrayLike]], span: Span | None = None
+) -> list[Corrected]:
+    """For each (a, b), the mean of a − b. The chance that any sign is wrong is at most ALPHA.
+
+    Each pair may have its own number of runs. An interval leaves out 0 just when it has a sign.
+    """
+    differences = [_differences(a, b)[None] for a, b in pairs]
+    levels, rejected = _holm(np.array([_p_values(one)[0] for one in differences]))
+    found = []
+    for (a, b), one, level, told in zip(pairs, differences, levels, rejected, strict=True):
+        plain = paired_difference(a, b, span)
+        sign = _sign(plain) if told else 0
+        if plain.low is not None and plain.high is not None:
+            arm = float(_half_widths(one, level)[0])
+            ends = [
+                plain.low,
+                plain.high,
+                plain.value - arm,
+                plain.value + arm,
+                *[0.0] * (not sign),
+            ]
+            width = span[1] - span[0] if span else math.inf
+            plain = replace(plain, low=max(min(ends), -width), high=min(max(ends), width))
+        found.append(Corrected(plain, sign, float(level)))
+    return found
+
+
+def all_pairs(scores: Array, span: Span | None = None) -> tuple[Array, Array]:
+    """`corrected_differences` of every two rows of `scores`, which has a column for each run.
+
+    Gives a matrix that says whether row i is above row j, and for each pair the half-width of
+    Student's uncorrected 95% interval.
+    """
+    count = len(scores)
+    first, second = np.triu_indices(count, 1)
+    p, widths, sign = np.empty((3, len(first)))
+    chunk = max(1_000_000 // scores.shape[1], 1)  # so that memory stays small
+    for part in (slice(start, start + chunk) for start in range(0, len(first), chunk)):
+        differences = _differences(scores[first[part]], scores[second[part]])
+        p[part], widths[part] = _p_values(differences), _half_widths(differences, ALPHA)
+        sign[part] = np.sign(differences.mean(1))
+    sign *= _holm(p)[1]
+    # A close call must also pass on its own interval, so that a board never outruns `compare`.
+    for k in np.flatnonzero((sign != 0) & (p > ALPHA / 20)):
+        sign[k] = _sign(paired_difference(scores[first[k]], scores[second[k]], span))
+    above = np.zeros((count, count), bool)
+    above[first, second], above[second, first] = sign > 0, sign < 0
+    return above, widths
+
+
+def _sign(difference: Estimate) -> int:
+    if difference.low is None or difference.high is None:
+        return 0
+    return (difference.low > 0) - (difference.high < 0)
+
+
+def _p_values(differences: Array) -> Array:
+    """Of Student's paired test, for each row. A coarse row must pass the exact sign test too."""
+    from scipy.special import bdtr, stdtr
+
+    n = differences.shape[1]
+    if n < 2:
+        return np.ones(len(differences))
+    with np.errstate(all="ignore"):
+        mean = differences.mean(1)
+        t = np.abs(mean) / differences.std(1, ddof=1) * math.sqrt(n)
+    student = np.nan_to_num(2 * stdtr(n - 1, -t), nan=1)
+    rounding = ROUNDING * np.abs(differences).max(1, keepdims=True)
+    distinct = 1 + (np.diff(np.sort(differences)) > rounding).sum(1)
+    against = (differences * np.sign(mean)[:, None] < 0).sum(1)
+    signs = np.minimum(2 * bdtr(against, (differences != 0).sum(1), 0.5), 1)
+    return np.where(distinct <= min(COARSE, n - 1), np.maximum(student, signs), student)
+
+
+def _half_widths(differences: Array, level: float) -> Array:
+    from scipy.special import stdtrit
+
+    if (n := differences.shape[1]) < 2:
+        return np.full(len(differences), np.nan)
+    with np.errstate(all="ignore"):
+        return stdtrit(n - 1, 1 - level / 2) * differences.std(1, ddof=1) / math.sqrt(n)
+
+
+def _holm(p_values: Array) -> tuple[Array, Array]:
+    """The level at which Holm's (1979) procedure tests each p-value, and whether it rejects.
+
+    The smallest of m is held to ALPHA/m, the next to ALPHA/(m − 1), and so on until one fails.
+    """
+    count, order = len(p_values), np.argsort(p_values, kind="stable")
+    passed = np.cumprod(p_values[order] <= ALPHA / (count - np.arange(count))).sum()
+    place = np.argsort(order)
+    return ALPHA / (count - np.minimum(place, passed)), place < passed
 
 
 def _estimate(
