@@ -90,6 +90,12 @@ class Run:
     def distinct_tasks(self) -> list[str]:
         return list(dict.fromkeys(self.tasks))
 
+    def evaluated_tasks(self, position: int) -> list[str]:
+        """Those that it is evaluated on once this position's task has ended."""
+        which = self.entry.suite.rules(self.entry.budget).tasks
+        first = position if which == "current" else 0
+        return list(dict.fromkeys(self.tasks[first : None if which == "all" else position + 1]))
+
     def path(self, out: Path) -> Path:
         return self.entry.folder(out) / f"sequence-{self.sequence}-seed-{self.seed}.parquet"
 

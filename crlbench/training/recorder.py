@@ -62,7 +62,7 @@ class Recorder(ABC):
 
 
 class ControlRecorder(Recorder):
-    """Plays the current task before `end_task`, and every task after it."""
+    """Plays the current task before `end_task`, and the suite's `evaluation.tasks` after it."""
 
     # The old policy's visited states, its actions and its outputs there.
     footprint: tuple[Array, Array, Outputs] | None = None
@@ -74,7 +74,7 @@ class ControlRecorder(Recorder):
         current, after = self.run.tasks[position], stage == "after"
         if after:
             self._measure_drift(position)
-        for task in self.run.distinct_tasks if after else [current]:
+        for task in self.run.evaluated_tasks(position) if after else [current]:
             seed = self.run.stream("evaluation", task)
             with isolated(seed):
                 played = play(
