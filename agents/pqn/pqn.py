@@ -16,6 +16,7 @@ from .rollouts import WithNetwork
 
 class PQN(WithNetwork):
     presets: Presets = {
+        "minatar/*": {"num_envs": 16, "period": 2},  # so a rollout still has 32 steps
         "craftax/paper": {"minibatches": 32},
         "craftax/online": {"minibatches": 16},
     }

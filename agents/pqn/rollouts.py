@@ -1,6 +1,6 @@
 """What the family shares: ε-greedy rollouts in parallel environments, and one pass over each."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from torch import Tensor
@@ -8,7 +8,7 @@ from torch import Tensor
 from crlbench import Array, Policy, Spec, Step, UsageError
 
 from ..networks.graphs import Graphed
-from ..settings import Count, CountOrZero, Fraction, Positive, Presets
+from ..settings import Added, Count, CountOrZero, Fraction, Positive, Presets
 from ..shared.policies import ValuePolicy
 from ..shared.spaces import count_actions
 from .network import Design, QNetwork
@@ -38,6 +38,7 @@ class RolloutAgent:
         epsilon: Fraction = 0.1,
         anneal_steps: CountOrZero = 2000,  # summed over environments, like every count of steps
         discount: Fraction | None = None,  # γ, if not the suite's
+        num_envs: Annotated[Count | None, Added(None)] = None,  # likewise; the harness reads it
     ) -> None:
         self.spec, self.num_actions, self.period = spec, count_actions(spec, "This agent"), period
         self.first_epsilon, self.epsilon, self.anneal_steps = first_epsilon, epsilon, anneal_steps

@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.errors import UsageError
 from ..core.libraries import is_library
 from ..core.protocol import Array, Step
 from ..core.randomness import isolated
@@ -49,6 +50,7 @@ METHODS = {
     "begin_task": ["task"],
     "end_task": [],
     "diagnostics": [],
+    "end_life": [],
 }
 METHOD_HOOKS = {"build": ["network"], "loss": ["batch"], "after_update": []}
 
@@ -64,12 +66,14 @@ class Report:
     title: str
     passed: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
         def wrap(label: str, text: str) -> str:
             return textwrap.fill(text, 80, initial_indent=f"{label:8}", subsequent_indent=" " * 8)
 
         lines = [self.title, *(wrap("ok", text) for text in self.passed)]
+        lines += [wrap("note", text) for text in self.notes]
         for finding in self.findings:
             lines += [wrap("FAILED", finding.problem), wrap("  fix", finding.fix)]
         return "\n".join([*lines, *([] if self.findings else ["No problems found."])])
@@ -112,7 +116,10 @@ def check(
         if passes("the same seed gives the same life", trial.repeats()):
             if fixed:
                 passes("evaluating leaves no trace on training", trial.ignores_evaluation())
-            passes("it resumes exactly from a pickle", trial.resumes())
+            if getattr(cls, "resumes", True) is False:
+                report.notes.append("it owns its loop, so an interrupted run starts again")
+            else:
+                passes("it resumes exactly from a pickle", trial.resumes())
     return report
 
 
@@ -155,6 +162,8 @@ def _crash(error: BaseException) -> Finding:
             "Return a NumPy array with one action for each row of observations, each finite and "
             "inside spec.action_space. Discrete actions are integers.",
         )
+    if isinstance(error, UsageError):
+        return Finding(str(error), "Change that, and check again.")
     traceback.print_exception(error)
     frames = traceback.extract_tb(error.__traceback__)
     if any(frame.filename == batches.__file__ for frame in frames):
@@ -212,7 +221,9 @@ class _Trial:
         first = suite.sequences_at(entry.budget)[suite.default_sequence]
         other = next((task for task in first if task != first[0]), first[0])
         suite = suite.with_sequences(entry.budget, [[first[0], other, first[0]]])
-        suite = suite.with_steps(entry.budget, steps).with_budget(entry.budget, evaluation=RULES)
+        rows = entry.public.num_envs
+        suite = suite.with_budget(entry.budget, evaluation=RULES, num_envs=rows)
+        suite = suite.with_steps(entry.budget, steps)
         return Run(dataclasses.replace(entry, suite=suite), 0, 0)
 
     def _live(self, meddle: bool = False, reload: bool = False, seconds: float = 1e9) -> Life:
@@ -223,10 +234,13 @@ class _Trial:
             life = Life(self.run, build)
             deadline = time.monotonic() + seconds
             stretch = life.budget.steps_per_task * 3 // 5  # so that it also pauses inside tasks
-            while not life.finished and time.monotonic() < deadline:
-                life.advance(1e9 if reload else 0.1, steps=stretch)
-                if reload and not life.finished:
-                    life = _reloaded(life)
+            try:
+                while not life.finished and time.monotonic() < deadline:
+                    life.advance(1e9 if reload else 0.1, steps=stretch)
+                    if reload and not life.finished:
+                        life = _reloaded(life)
+            finally:
+                life.close()
         return life
 
     def _ask(self, agent: Any, observations: Array) -> list[Any]:

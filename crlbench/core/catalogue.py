@@ -259,7 +259,7 @@ def source_of(origin: Origin) -> Source | None:
 
 def _uses_torch(origin: Origin) -> bool:
     if source := source_of(origin):
-        return "torch" in source.scan()[1]
+        return any(name in source.scan()[1] for name in ("torch", "stable_baselines3"))
     return isinstance(origin, type) and is_users(origin.__module__)
 
 

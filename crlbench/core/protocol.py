@@ -58,7 +58,8 @@ class Policy(Protocol):
 class Agent(Protocol):
     """Any class with these methods, built as `Class(spec, **settings)`.
 
-    Optional: `needs`, `presets`, `begin_task(task)`, `end_task()` and `diagnostics()`.
+    Optional: `needs`, `num_envs`, `presets`, `begin_task(task)`, `end_task()`, `diagnostics()`,
+    and `end_life()`, which is called last, even after an error.
     """
 
     def act(self, observations: Array) -> Array: ...

@@ -110,7 +110,7 @@ class Run:
     def training_rows(self, position: int) -> list[tuple[str, int, int]]:
         """The task, the seed and the run seed of each of its environments."""
         task, first = self.tasks[position], self.stream("training", position)
-        count = self.entry.suite.budget(self.entry.budget).num_envs
+        count = self.entry.public.num_envs
         seeds = [first, *(derive(first, row) for row in range(1, count))]
         return [(task, seed, self.run_seed(task)) for seed in seeds]
 

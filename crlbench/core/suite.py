@@ -15,7 +15,7 @@ from .libraries import is_users
 from .provenance import note_environment
 from .randomness import isolated
 from .remembered import files_behind, forget
-from .task import Task, declared_limit
+from .task import Task, declared_limit, require_drifting
 from .user_code import Source
 from .values import Values
 from .watching import Watch
@@ -85,6 +85,7 @@ class Suite(Declaration):
     info: list[str] = []  # keys of the environment's info that agents may see
     actions: Literal["discrete", "continuous"] | None = None  # lets `list` skip the environments
     switch: Literal["cut", "in-place"] = "cut"
+    drift: list[Name] = []  # attributes that move over a task, from the last task's values
     vectorised: bool = False  # its environments are Gymnasium vector environments
     pickles: bool = False  # they come back from a pickle exactly as they were
     run_seed: str | None = None  # their keyword for a seed that lasts a run, evaluation included
@@ -129,6 +130,10 @@ class Suite(Declaration):
                 raise ValueError(f"budgets.{name} must count steps, not episodes, in this suite")
             if self.score == "reward-per-step" and self.rules(name).episodes:
                 raise ValueError('"reward-per-step" needs evaluation.episodes = 0')
+        if self.drift and self.kind == "prediction":
+            raise ValueError("a prediction suite cannot drift, since its true values are fixed")
+        for path in self.drift:
+            require_drifting(path, self.tasks)
         grouped = [task for group in self.groups.values() for task in group]
         for name in grouped:
             if name not in self.tasks:

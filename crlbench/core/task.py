@@ -2,10 +2,12 @@
 
 import copy
 import importlib
+import math
 import pkgutil
 import re
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import AfterValidator
 
 from .attributes import layers, members, set_attributes
@@ -39,6 +41,15 @@ class Task(Declaration):
         """Whether its environment is one of crlbench's, as the project's tests check it."""
         return self.env.startswith("crlbench.suites.") and not (self.wrappers or self.attributes)
 
+    def attribute(self, path: str) -> Any:
+        """The value that it gives to a name such as "model.opt.gravity", or None."""
+        if path in self.attributes:
+            return self.attributes[path]
+        found: Any = self.attributes
+        for name in path.split("."):
+            found = found.get(name) if isinstance(found, dict) else None
+        return found
+
     def make(self, further: dict[str, Any], rows: int | None = None) -> Any:
         """A new environment, or a vector environment if `rows` is given."""
         import gymnasium as gym
@@ -58,6 +69,18 @@ class Task(Declaration):
                     f"Its wrapper {name} fails with {type(error).__name__}: {error}"
                 ) from error
         return env
+
+
+def require_drifting(path: str, tasks: dict[str, Task]) -> None:
+    """Every task must give the attribute a number, or an array of one shape."""
+    shapes = set()
+    for name, task in tasks.items():
+        value = np.array(task.attribute(path), object)
+        if not all(type(x) in (int, float) and math.isfinite(x) for x in value.flat):
+            raise ValueError(f"{path} drifts, so tasks.{name}.attributes must give it a number")
+        shapes.add(value.shape)
+    if len(shapes) > 1:
+        raise ValueError(f"{path} drifts, so it must have the same shape in every task")
 
 
 def _find(env: str) -> Any:

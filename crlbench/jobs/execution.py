@@ -156,9 +156,14 @@ class _Attempt:
 
     def make(self, agent_class: type) -> Outcome:
         try:
-            with one_thread(), isolated(self.run.stream("globals")):
+            with (
+                one_thread(),
+                isolated(self.run.stream("globals")),
+                contextlib.ExitStack() as stack,
+            ):
+                stack.callback(self._close)
                 finished = not stopping.requested() and self._live(agent_class)
-            outcome = self._store() if finished else Outcome("stopped")
+                outcome = self._store() if finished else Outcome("stopped")
         except stopping.Overdue:
             late = f"reached no pause within {stopping.PATIENCE:g} s of SIGTERM"
             self._say(f"{late}, and will go on from its last checkpoint")
@@ -169,6 +174,15 @@ class _Attempt:
         if long:
             gc.collect()  # else an agent in a reference cycle holds its memory into the next run
         return outcome
+
+    def _close(self) -> None:
+        """An error here must not hide the run's own, nor fail a run that is stored."""
+        try:
+            if self.state:
+                with stopping.interruptible():
+                    self.state.life.close()
+        except Exception as error:
+            self._say(f"raised {error!r} while it was being closed")
 
     def _where(self) -> str:
         if self.state is None:
@@ -228,6 +242,10 @@ class _Attempt:
     def _save(self, state: _State) -> bool:
         start, between_tasks = time.monotonic(), state.life.between_tasks
         self.tried_inside, self.refused = not between_tasks, True
+        if getattr(state.life.agent, "resumes", True) is False:
+            if stopping.requested():
+                self._say("will start again, because an agent that owns its loop cannot be saved")
+            return False
         try:
             if between_tasks or self.checkpoint.loads_inside:
                 self.checkpoint.save((state, global_state(), self.watch.noted()), between_tasks)

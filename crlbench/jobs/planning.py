@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import inspect
+import math
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -31,6 +32,7 @@ from .placement import Placement
 
 MAX_RUNS = 100_000
 MAX_LABEL = 100
+MAX_ENVS = 65_536
 
 
 def make_entry(
@@ -95,7 +97,7 @@ def _plan(
     presets = resolve(cls, scope, {}, own)
     chosen = copy.deepcopy(resolve(cls, scope, settings, own))
     require_complete(cls, chosen)
-    device, num_envs = _device(device, code, where), suite.budget(budget).num_envs
+    device, num_envs = _device(device, code, where), _num_envs(cls, chosen, suite, budget, label)
     entry = Entry(
         label=label,
         code=code,
@@ -111,6 +113,37 @@ def _plan(
     here = dataclasses.replace(entry.public, device=device if where.executor == "local" else "cpu")
     _try_building(dataclasses.replace(entry, public=here), cls)
     return entry
+
+
+def _asked_envs(cls: type, settings: Mapping[str, Any]) -> Any:
+    """The agent's `num_envs`, which is a setting or a class attribute, or else None."""
+    if "num_envs" in settings:
+        return settings["num_envs"]
+    found = (getattr(one, "num_envs", None) for one in (*getattr(cls, "method_classes", ()), cls))
+    return next((x for x in found if not (x is None or inspect.isdatadescriptor(x))), None)
+
+
+def _num_envs(cls: type, settings: Mapping[str, Any], suite: Suite, budget: str, label: str) -> int:
+    """However many it is, a task has the same number of steps in all."""
+    sizes = suite.budget(budget)
+    if (asked := _asked_envs(cls, settings)) is None:
+        return sizes.num_envs
+    asks = f"{label} asks for num_envs = {asked!r}"
+    if type(asked) is not int or not 1 <= asked <= MAX_ENVS:
+        raise UsageError(f"{asks}, which must be a whole number from 1 to {MAX_ENVS:,}.")
+    if sizes.episodes_per_task and asked > 1:
+        raise UsageError(
+            f"{asks}, but the tasks of {suite.name} last a number of episodes, so several "
+            "environments would give it more steps than other agents have."
+        )
+    if asked > 1 and sizes.steps_per_task % asked:
+        fitting = [n for n in range(1, MAX_ENVS + 1) if sizes.steps_per_task % n == 0]
+        nearest = sorted(sorted(fitting, key=lambda n: abs(math.log(n / asked)))[:2])
+        raise UsageError(
+            f"{asks}, which does not divide the {sizes.steps_per_task:,} steps of a task. "
+            f"Use {' or '.join(map(str, nearest))}."
+        )
+    return asked
 
 
 def action_kind(spec: Spec) -> str | None:

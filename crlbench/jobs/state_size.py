@@ -33,6 +33,7 @@ def state_bytes(agent: Any) -> int | None:
             pickler.dump(agent)
         except Exception:
             return None
+        pickler.attributes += getattr(agent, "held_elsewhere", list)()
         tried = set()
         for value in pickler.attributes:  # which may grow meanwhile
             if id(value) not in tried:

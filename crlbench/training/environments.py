@@ -16,6 +16,7 @@ from ..core.suite import LIFE_LOST, RAW_REWARD, SUCCESS_KEYS, Suite
 from .batches import Info, Separate, Vectorised
 from .boundary import Boundary, named, within
 from .building import switch_env
+from .drift import Drift
 
 
 class Habits(NamedTuple):
@@ -89,8 +90,9 @@ class Environments:
         run_seeds: Sequence[int] | None = None,
         task_length: float = math.inf,  # in steps of each row
         habits: Habits | None = None,
+        drift: Drift | None = None,
     ) -> None:
-        self.suite, self.origin = suite, (tasks, seeds, run_seeds, task_length)
+        self.suite, self.origin = suite, (tasks, seeds, run_seeds, task_length, None, drift)
         self.until_cut = task_length if suite.switch == "cut" else math.inf
         self.habits = habits or habits_of(suite, tasks if suite.switch == "cut" else [*suite.tasks])
         draws = self.habits.draws
@@ -98,8 +100,9 @@ class Environments:
             draws = frozenset({"python", "numpy"} | ({"torch"} & sys.modules.keys()))
         self.generators = OwnGenerators(derive(seeds[0], "globals"), draws)
         kind: Callable[..., Any] = Vectorised if suite.vectorised else Separate
+        built = drift.suite_at_start(suite) if drift else suite
         self.batch: Any = self.generators.call(
-            kind, suite, tasks, seeds, run_seeds or [0] * len(tasks)
+            kind, built, tasks, seeds, run_seeds or [0] * len(tasks)
         )
         self.boundary: Boundary = self.batch.boundary
         self.action_space = self.boundary.action_space
@@ -109,7 +112,9 @@ class Environments:
         self.discount = suite.discount if suite.score == "discounted-return" else 1.0
         self.returns, self.lengths = [0.0] * len(tasks), [0] * len(tasks)
         self.succeeded = [False] * len(tasks)
-        self.history: list[tuple[Sequence[str], bytearray]] = [(tasks, bytearray())]
+        self.drift, self.drifted = drift, 0  # how far, in the drift's unit
+        # For each task: its names, its drift, and the actions that were played in it.
+        self.history = [(tasks, drift, bytearray())]
         self.checksum = 0  # of all that the history gave
 
     def behaviour(self) -> Array:
@@ -118,12 +123,15 @@ class Environments:
         first = self.boundary.first_action
         return np.array(chosen) - first if first else np.array(chosen)
 
-    def switch(self, tasks: Sequence[str]) -> None:
+    def switch(self, tasks: Sequence[str], drift: Drift | None = None) -> None:
         """Change the tasks in place: episodes and observations go on."""
         for env, task in zip(self.batch.envs, tasks, strict=False):  # a vector holds one task
             self.generators.call(switch_env, env, self.suite, task)
         self.boundary.name = named(self.suite, tasks[0])
-        self.history.append((tasks, bytearray()))
+        self.history.append((tasks, drift, bytearray()))
+        self.drift, self.drifted = drift, 0
+        if drift:
+            self.generators.call(drift.place, self.batch.envs, 0)
 
     def step(self, actions: Any) -> tuple[Step, list[Episode]]:
         """The transition, and each episode that it ended."""
@@ -160,11 +168,15 @@ class Environments:
                 self.restart(row)
             if info.get(LIFE_LOST):
                 step.terminated[row] = True
+        if self.drift:
+            moved = len(ended) if self.drift.by_episodes else 1
+            self.generators.call(self.drift.move, self.batch.envs, self.drifted, moved)
+            self.drifted += moved
         self.until_cut -= 1
         if not self.until_cut:  # the task ends, and its last episode is not scored
             step.truncated |= ~step.terminated
         if not suite.pickles:
-            self.history[-1][1].extend(actions.astype(self.action_space.dtype).tobytes())
+            self.history[-1][2].extend(actions.astype(self.action_space.dtype).tobytes())
             outcome = self.observations.tobytes() + step.rewards.tobytes()
             self.checksum = zlib.crc32(outcome, self.checksum)
         return step, ended
@@ -216,9 +228,9 @@ class Environments:
             return
         Environments.__init__(self, state["suite"], *state["origin"])
         shape = (-1, len(self.returns), *(self.action_space.shape or ()))
-        for position, (tasks, played) in enumerate(state["history"]):
+        for position, (tasks, drift, played) in enumerate(state["history"]):
             if position:
-                self.switch(tasks)
+                self.switch(tasks, drift)
             for actions in np.frombuffer(played, self.action_space.dtype).reshape(shape):
                 if self.suite.goal == "prediction":
                     self.behaviour()  # for its draws from the environment's generator

@@ -1,5 +1,6 @@
 """The one run loop."""
 
+import contextlib
 import copy
 import math
 import time
@@ -7,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..core.run import Run
+from .drift import drift_at
 from .environments import Environments
 from .recorder import recorder_for
 
@@ -45,10 +47,18 @@ class Life:
             self._close_bin()
         self._end_task()
 
+    def close(self) -> None:
+        """However the life ended, leave nothing of it running."""
+        with contextlib.ExitStack() as stack:
+            if self.envs is not None:
+                stack.callback(self.envs.close)
+            if hasattr(self.agent, "end_life"):
+                self.agent.end_life()
+
     def _train(self, until: int, deadline: float, last_step: float) -> bool:
         assert self.envs is not None
         envs, spent, predicting = self.envs, self.spent, self.suite.goal == "prediction"
-        unit, cap, stride = self.budget.unit, self.budget.steps_per_task, self.budget.num_envs
+        unit, cap, stride = self.budget.unit, self.budget.steps_per_task, len(envs.observations)
         while spent[unit] < until and spent["steps"] < cap:
             # In a prediction suite, the suite's own policy acts.
             actions = envs.behaviour() if predicting else self.agent.act(envs.observations)
@@ -65,11 +75,12 @@ class Life:
 
     def _begin_task(self) -> None:
         tasks, seeds, run_seeds = zip(*self.run.training_rows(self.position), strict=True)
+        drift = drift_at(self.run, self.position)
         if self.envs is None:
-            task_length = self.budget.steps_per_task // self.budget.num_envs
-            self.envs = Environments(self.suite, tasks, seeds, run_seeds, task_length)
+            task_length = self.budget.steps_per_task // len(tasks)
+            self.envs = Environments(self.suite, tasks, seeds, run_seeds, task_length, drift=drift)
         else:
-            self.envs.switch(tasks)
+            self.envs.switch(tasks, drift)
         self.between_tasks = False
         self._tell("begin_task", self.run.task_id(tasks[0]))
 

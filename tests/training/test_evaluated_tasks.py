@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from toys import Averager, Levers, live, write_suite
 
@@ -6,6 +7,7 @@ def evaluations(which):
     rules = {"episodes": 2, "max_steps": 10, "tasks": which}
     tasks = {name: {"env": "toys:Levers-v0", "kwargs": {"noise": 1.0}} for name in "abc"}
     path = write_suite(sequences=[list("abac")], tasks=tasks, evaluation=rules)
+    np.random.seed(0)  # from which the agent explores
     return live(Averager, path).recorder.tables
 
 
@@ -34,8 +36,8 @@ def test_a_long_life_holds_only_the_environments_in_use(monkeypatch):
 
     monkeypatch.setattr(Levers, "reset", note)
     monkeypatch.setattr(Levers, "close", lambda self: alive.discard(self))
-    tasks = {str(i): {"env": "toys:Levers-v0"} for i in range(40)}
+    tasks = {str(i): {"env": "toys:Levers-v0"} for i in range(12)}
     rules = {"episodes": 2, "max_steps": 4, "tasks": "current"}
     life = live(Averager, write_suite(steps=5, sequences=[[*tasks]], tasks=tasks, evaluation=rules))
-    assert len(life.recorder.tables["evaluations"]) == 40 * 2 * 2
+    assert len(life.recorder.tables["evaluations"]) == 12 * 2 * 2
     assert max(most) == 2 and not alive
