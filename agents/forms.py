@@ -27,6 +27,7 @@ def _method(summary: str, cls: str, on: str = "dqn sac ppo") -> list[Form]:
 
 
 _PARALLEL: dict[str, Any] = {"gpu": True, "parallel": True}
+_BLIND: dict[str, Any] = {"parallel": True, "control": "learns-nothing"}
 _IMAGE, _ROOM = "grid-prediction-image", "minigrid-room"
 _FAME, _PTD, _TD_LAMBDA = (
     "fast and meta learners",
@@ -35,8 +36,8 @@ _FAME, _PTD, _TD_LAMBDA = (
 )
 
 AGENTS = {
-    "random": _forms("uniform random play", "uniform:Random", actions="any", parallel=True),
-    "always-up": _forms("holds UP", ("always_up:AlwaysUp", "atari-freeway"), parallel=True),
+    "random": _forms("uniform random play", "uniform:Random", actions="any", **_BLIND),
+    "always-up": _forms("holds UP", ("always_up:AlwaysUp", "atari-freeway"), **_BLIND),
     # Methods
     "reset": _method("learns each task from scratch", "Reset"),
     "finetune": _method("keeps learning with one network", "Finetune"),

@@ -110,7 +110,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_readmes_rows_are_the_committed_boards():
     board = (ROOT / "leaderboards/minatar/quick/README.md").read_text()
-    rows = re.findall(r"^\| \d+ (\|.*)", PAGES[0].read_text(), re.M)  # less the rank
+    rows = re.findall(r"^(?:\| (?:[\d–]+|control) \||The runs tell).*", PAGES[0].read_text(), re.M)
     assert len(rows) >= 8 and all(row in board for row in rows)
 
 

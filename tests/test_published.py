@@ -14,7 +14,7 @@ from crlbench.jobs.planning import make_entry
 from crlbench.results import store
 from crlbench.results.cards import read_card
 
-MINATAR = "random reset finetune multihead largebuffer packnet pt-dqn fame"
+MINATAR = "reset finetune multihead largebuffer packnet pt-dqn fame"
 ROOT = Path(__file__).parent.parent
 CHECKOUTS = [ROOT, ROOT / "audit"]
 ENTRIES = sorted(path for one in CHECKOUTS for path in (one / "leaderboards").rglob("*.parquet"))

@@ -164,6 +164,7 @@ def build_parser() -> Parser:
     add("--format", choices=FORMATS, default="table")
     add("--agent", **REPEATED, dest="agents", metavar="ENTRY", help="only this entry; may repeat")
     add("--needs", **REPEATED, help="only agents told nothing, boundaries or task-id; may repeat")
+    add("--max-state", metavar="SIZE", help="only agents whose state is no larger, such as 20MB")
     add("--further", action="store_true", help="add the further scores, such as retention")
     add("--statistic", choices=["mean", "iqm"], default="mean", help="iqm: interquartile mean")
     add("--no-published", dest="published", action="store_false", help="your entries alone")
@@ -211,7 +212,7 @@ def build_parser() -> Parser:
     add("--first", type=float, default=1, metavar="FRACTION", help="of each life, in whole tasks")
 
     add = command("calibrate", "measure a suite's scoring constants", *running, makes_runs=True)
-    add("--visits", type=int, default=10, metavar="N", help="at least, to each task (10)")
+    add("--visits", type=int, default=10, metavar="N", help="samples of each task, at least (10)")
 
     add = command("distances", "measure how far apart a suite's tasks are", "--suite", "--budget")
     add("--format", choices=BRIEF_FORMATS, default="table")

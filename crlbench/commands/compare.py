@@ -76,7 +76,7 @@ class Comparison:
             format,
             f"A is {self.a}, and B is {self.b}. {self.title}; paired runs: {self.pairs}.",
             self._table(),
-            "A − B is the mean paired difference ± standard error, with a 95% interval. "
+            "A − B is the mean paired difference, with its 95% interval. "
             "P(A better) is the chance that a run of A beats one of B on the same sequence.",
             *self.notes,
             self.verdict,

@@ -6,17 +6,20 @@ from importlib import resources
 from pathlib import Path
 
 import polars as pl
+from pydantic import ByteSize, TypeAdapter, ValidationError
 
-from ..core.errors import unknown
+from ..core.errors import UsageError, unknown
 from ..core.protocol import Needs
 from ..core.suite import Suite
 from ..core.suite_files import load_suite
 from ..reports import render
 from ..reports.data import records
+from ..reports.tables import size_text
 from ..results.tables import Results, load_results, read_files, result_files
-from ..scoring.board import Board, add_runs, label_rows, rank_rows
-from ..scoring.caveats import caveats
+from ..scoring.board import Board, add_runs, label_rows
+from ..scoring.caveats import caveats, listed
 from ..scoring.constants import task_constants
+from ..scoring.ranking import rank_rows
 from ..scoring.statistics import Statistic
 
 Folders = str | Path | Iterable[str | Path] | Results | None
@@ -50,6 +53,7 @@ def leaderboard(
     agents: str | Collection[str] = (),
     needs: str | Collection[str] = (),
     pairs: Collection[tuple[int, int]] | None = None,
+    max_state: int | str | None = None,
     statistic: Statistic = "mean",
     further: bool = False,
 ) -> Leaderboard:
@@ -57,6 +61,7 @@ def leaderboard(
 
     `published` may name a checkout's leaderboards folder. `agents` keeps only those entries,
     `needs` those that are told such things, and `pairs` the runs with those sequences and seeds.
+    `max_state` keeps those whose measured state is no larger: bytes, or a size such as "20MB".
     """
     suite = load_suite(suite)
     needs = [needs] if isinstance(needs, str) else needs
@@ -76,9 +81,23 @@ def leaderboard(
     if agents:
         named = [agents] if isinstance(agents, str) else agents
         board.rows = list(dict.fromkeys(map(board.find, named)))
+    if max_state is not None:
+        _keep_within(board, max_state)
     rank_rows(board)
     board.notes = caveats(board) + board.notes
     return board
+
+
+def _keep_within(board: Board, max_state: int | str) -> None:
+    try:
+        limit = TypeAdapter(ByteSize).validate_python(max_state)
+    except ValidationError:
+        raise UsageError(f"--max-state is a size such as 20MB, not {max_state!r}.") from None
+    sizes = {row: row.mean("state_bytes") for row in board.rows}
+    board.rows = [row for row, size in sizes.items() if size is not None and size <= limit]
+    board.notes.append(f"Only entries with a state of at most {size_text(limit)} are shown.")
+    if unknown_size := [row.label for row, size in sizes.items() if size is None]:
+        board.notes.append(f"Left out, since no size of state is recorded: {listed(unknown_size)}.")
 
 
 def _local(results: Folders) -> Results:

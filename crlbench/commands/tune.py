@@ -233,11 +233,13 @@ def _objective(
 ) -> tuple[metrics.Metric, Callable[[Results], tuple[Estimate | None, str | None]]]:
     """The suite's headline score, or a raw one while these tasks have no constants."""
     constants = {task: c for task, c in task_constants(suite, budget).items() if task in tasks}
-    headline = metrics.MAIN[suite.kind][0]
+    headline = metrics.MAIN[suite.scored_as][0]
     raw = suite.kind == "retention" and not metrics.can_normalise(constants)
 
     def score(results: Results) -> tuple[Estimate | None, str | None]:
-        scores = metrics.score_runs(results, suite.kind, constants)
+        scores = metrics.score_runs(results, suite.scored_as, constants)
+        if raw and suite.scored_as == "plasticity":
+            return estimate(scores["raw_life"]), None
         if raw:
             finals = scores.select(pl.selectors.starts_with(metrics.final_key("")))
             return estimate(finals.mean_horizontal()), None

@@ -18,6 +18,8 @@ from .user_code import Source
 
 # The groups of entry points. One names a class, and the other a dict of forms by name.
 CLASSES, TABLES = "crlbench.agents", "crlbench.agent_tables"
+# A control shows what a board's scale means, at one end or the other, and is not ranked.
+Control = Literal["learns-nothing", "ceiling"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Form:
     suites: tuple[str, ...] = ()  # only these, if any are given
     gpu: bool = False  # it can use one, when asked to
     parallel: bool = False  # it can learn from several environments at once
+    control: Control | None = None
 
     def fits(self, suite: Suite, actions: str | None) -> bool:
         return (

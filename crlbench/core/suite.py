@@ -120,6 +120,12 @@ class Suite(Declaration):
                 raise ValueError('evaluation needs episodes, unless kind = "lifetime"')
             if self.kind == "prediction" and self.rules(name).tasks != "all":
                 raise ValueError('evaluation.tasks must be "all" in a prediction suite')
+            current = self.rules(name).tasks == "current"
+            if self.kind == "retention" and current != (self.scored_as == "plasticity"):
+                raise ValueError(
+                    'tasks = "current" changes what the suite ranks by, so it belongs in '
+                    f"[evaluation], and budgets.{name} cannot differ"
+                )
             if len(set(budget.seeds)) < len(budget.seeds):
                 raise ValueError(f"budgets.{name}.seeds repeats a seed")
             if budget.steps_per_task % budget.num_envs:
@@ -257,6 +263,12 @@ class Suite(Declaration):
     @property
     def goal(self) -> Literal["control", "prediction"]:
         return "prediction" if self.kind == "prediction" else "control"
+
+    @property
+    def scored_as(self) -> Literal["retention", "plasticity", "lifetime", "prediction"]:
+        """Its kind, except that retention cannot be scored from the current task alone."""
+        current = self.kind == "retention" and self.evaluation.tasks == "current"
+        return "plasticity" if current else self.kind
 
     def budget(self, name: str) -> Budget:
         if name not in self.budgets:

@@ -17,10 +17,13 @@ def records(board: Board) -> list[dict[str, Any]]:
 def _record(board: Board, row: Row) -> dict[str, Any]:
     record = {
         "rank": row.rank,
+        "rank_best": row.rank_best,
+        "rank_worst": row.rank_worst,
         "agent": row.label,
         "needs": row.fact("needs"),
         "runs": len(row.scores),
         "status": row.status,
+        "control": row.control,
         "published": row.published,
         "statistic": board.statistic,
     }
@@ -30,8 +33,9 @@ def _record(board: Board, row: Row) -> dict[str, Any]:
         found = row.estimate(key, board.statistic)
         for suffix, part in {"": "value", "_se": "error", "_low": "low", "_high": "high"}.items():
             record[key + suffix] = getattr(found, part, None)
-    costs = ["steps", "seconds", "cpu_seconds", "updates", "parameters"]
+    costs = ["steps", "seconds", "cpu_seconds", "updates", "parameters", "state_bytes"]
     record |= {key: row.mean(key) for key in [*(metric.key for metric in DISTANCES), *costs]}
+    record["num_envs"] = row.fact("num_envs") or board.suite.budget(board.budget).num_envs
     facts = ["suite", "suite_version", "budget", "task_length", "entry_id", "settings", "tuning"]
     record |= {key: row.fact(key) for key in facts}
     return record | {key: getattr(row.card, key, None) for key in ("authors", "link", "command")}

@@ -54,7 +54,7 @@ def _character(char: str) -> str:
 
 
 def board_latex(board: Board) -> str:
-    found = tables(board)
+    found = tables(board, narrow=True)
     parts = [r"% Needs \usepackage{booktabs}."]
     for table in found:
         caption = [

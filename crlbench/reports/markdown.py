@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from ..scoring.board import Board
 from . import printable
-from .tables import Cell, Table, heading, notes, tables
+from .tables import Cell, Table, heading, notes, tables, trust_line
 
 
 def escape(text: str) -> str:
@@ -30,6 +30,8 @@ def board_markdown(board: Board) -> str:
     parts = [f"# {escape(heading(board))}"]
     for table in tables(board):
         parts += [f"## {table.title}", table_markdown(table)]
+    if line := trust_line(board):
+        parts.insert(3, escape(line))
     parts += map(escape, notes(board))
     cards = [row.card for row in board.rows if row.card]
     parts += ["## Entries"] if cards else []

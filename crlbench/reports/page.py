@@ -11,7 +11,7 @@ from ..results.cards import Card
 from ..scoring.board import Board
 from . import printable
 from .plots import MAX_ENTRIES, draw, select
-from .tables import Cell, Column, Table, heading, notes, tables
+from .tables import Cell, Column, Table, heading, notes, tables, trust_line
 
 FIGURES = ("performance", "curves", "plasticity", "warm-up", "profile", "matrix")
 FIGURE_INCHES = 3.9
@@ -19,7 +19,10 @@ FIGURE_INCHES = 3.9
 
 def board_html(board: Board) -> str:
     found = tables(board)
-    parts = [*map(_table, found[:1]), *(f'<p class="note">{escape(n)}</p>' for n in notes(board))]
+    parts = list(map(_table, found[:1]))
+    if line := trust_line(board):
+        parts.append(f"<p>{escape(line)}</p>")
+    parts += (f'<p class="note">{escape(note)}</p>' for note in notes(board))
     parts += map(_table, found[1:])
     if figures := _figures(board):
         parts += ["<h2>Figures</h2>", '<div class="figures">', *figures, "</div>"]

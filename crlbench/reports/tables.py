@@ -5,12 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..scoring.board import Board, Row
+from ..scoring.caveats import listed
 from ..scoring.metrics import ACHIEVEMENTS, DISTANCES, Metric
 from ..scoring.statistics import Estimate
 from . import printable
 
 MISSING = "–"
 SCORES_ACROSS = 4  # more would not fit 80 columns, or a page
+COSTS = {
+    "cpu_seconds": "CPU s",
+    "state_bytes": "State",
+    "updates": "Updates",
+    "parameters": "Weights",
+}
 
 
 @dataclass(frozen=True)
@@ -39,15 +46,41 @@ def heading(board: Board) -> str:
     return printable(f"{board.suite.name} v{board.suite.version}, {board.budget} budget")
 
 
+def trust_line(board: Board) -> str:
+    """How far the ranks can be trusted. It stands right under them."""
+    trust, parts = board.trust, []
+    if trust is None:
+        return ""
+    pairs = f"{trust.pairs:,} pairs" if trust.pairs > 1 else "1 pair"
+    if trust.separated:
+        share = f"{trust.separated:,} of {pairs} of learners ({trust.separated / trust.pairs:.0%})"
+        parts.append(f"The runs tell apart {share}.")
+    elif trust.pairs:
+        parts.append(f"The runs tell apart 0 of {pairs} of learners, so no ranks are shown.")
+    if math.isfinite(trust.half_width):
+        width = _brief(float(f"{trust.half_width:.2g}")).text
+        parts.append(f"The median half-width of a paired difference is {width}.")
+    for control, labels in trust.outscored.items():
+        parts.append(f"{control} learns nothing, and still outscores {listed(labels)}.")
+    return printable(" ".join(parts))
+
+
 def notes(board: Board) -> list[str]:
-    found = [printable(note) for note in board.notes]
+    found = []
+    centre = "Mean" if board.statistic == "mean" else "Interquartile mean"
     if any(len(row.scores) > 1 for row in board.rows):
-        centre = "Mean" if board.statistic == "mean" else "Interquartile mean"
-        found.insert(0, f"{centre} over runs ± standard error, with a 95% interval.")
+        found.append(f"{centre} over runs. Brackets hold a 95% interval; ± is a standard error.")
     shown = [*board.metrics, *(board.further_metrics if board.further else ())]
     estimates = (row.estimate(one.key, board.statistic) for row in board.rows for one in shown)
     if any(one and one.error is not None and one.low is None for one in estimates):
-        found.insert(1, "Runs that all tie give no interval, unless the score has a known range.")
+        found.append("Runs that all tie give no interval, unless the score has a known range.")
+    if board.trust and board.trust.separated:
+        found.append(
+            "A rank is the range that paired tests of the means allow, corrected for their number."
+        )
+    if any(row.control for row in board.rows):
+        found.append("A control shows what the scale means, and is not ranked.")
+    found += map(printable, board.notes)
     return found if board.rows else ["No entries yet. Make one with crlbench evaluate.", *found]
 
 
@@ -64,55 +97,96 @@ def decimals_for(values: Sequence[float]) -> int:
 
 
 def cell(found: Estimate | None, decimals: int, interval: bool = True) -> Cell:
+    """With its interval, or else with its standard error."""
     if found is None:
         return Cell(MISSING)
-    if found.error is None:
-        return Cell(number(found.value, decimals), found.value)
-    bounds = ""
+    text = number(found.value, decimals)
     if interval and found.low is not None and found.high is not None:
         bounds = f"[{number(found.low, decimals)}, {number(found.high, decimals)}]"
-    return Cell(number(found.value, decimals), found.value, number(found.error, decimals), bounds)
+        return Cell(text, found.value, interval=bounds)
+    return Cell(text, found.value, "" if found.error is None else number(found.error, decimals))
 
 
-def tables(board: Board) -> list[Table]:
+def size_text(size: float) -> str:
+    text = _brief(size, counted=True).text
+    return f"{text[:-1]} {text[-1]}B" if text[-1].isalpha() else f"{text} B"
+
+
+def fact_columns(board: Board) -> dict[str, tuple[Column, list[Cell]]]:
+    """The columns that are not estimates, under their keys in the JSON form."""
+    grid, rows = len(board.suite.grid(board.budget)), board.rows
+    found = {
+        "rank": (Column("#"), list(map(_rank, rows))),
+        "agent": (Column("Agent", False), [Cell(printable(row.label)) for row in rows]),
+        "needs": (Column("Told", False), [_told(board, row) for row in rows]),
+        "runs": (Column("Runs"), [_runs(row, grid) for row in rows]),
+    }
+    for metric in DISTANCES:
+        found[metric.key] = Column(metric.title), [_brief(row.mean(metric.key)) for row in rows]
+    for key, title in COSTS.items():
+        found[key] = Column(title), [_cost(key, row.mean(key)) for row in rows]
+    return found
+
+
+def tables(board: Board, narrow: bool = False) -> list[Table]:
+    """The ranking first. A `narrow` one leaves out the headline score's standard error."""
     if not board.rows:
         return []
-    grid = len(board.suite.grid(board.budget))
-    agent = {Column("Agent", False): [Cell(printable(row.label)) for row in board.rows]}
-    facts = {
-        Column("#"): [Cell(str(row.rank or MISSING), row.rank) for row in board.rows],
-        **agent,
-        Column("Told", False): [Cell(printable(row.fact("needs"))) for row in board.rows],
-        Column("Runs"): [_runs(row, grid) for row in board.rows],
-    }
-    decimals = 2 if board.suite.kind == "retention" else None
-    found = [_table("Ranking", facts | _scores(board, board.metrics, decimals))]
-    if board.further and (further := _scores(board, board.further_metrics, decimals)):
+    facts = fact_columns(board)
+
+    def filled(*keys: str) -> dict[Column, list[Cell]]:
+        columns = (facts[key] for key in keys)
+        return {one: cells for one, cells in columns if any(c.text != MISSING for c in cells)}
+
+    agent, decimals = dict([facts["agent"]]), places_of(board)
+    ranking = filled("rank") | agent | filled("needs", "runs")
+    ranking |= score_columns(board, board.metrics[:1], decimals)
+    ranking |= {} if narrow else _errors(board, decimals)
+    found = [_table("Ranking", ranking | score_columns(board, board.metrics[1:], decimals))]
+    if board.further and (further := score_columns(board, board.further_metrics, decimals)):
         found.append(_table("Further scores", agent | further))
     success = board.suite.score == "success"
-    final = f"{'Success' if success else 'Raw scores'} at the end of life"
+    when = "at the end of " + ("each task" if board.suite.scored_as == "plasticity" else "life")
+    final = f"{'Success' if success else 'Raw scores'} {when}"
     for title, metrics in ({final: board.raw_metrics} | board.measures).items():
         places = 2 if success and title == final else 1 if title == ACHIEVEMENTS else None
-        raw = list(_scores(board, metrics, places, interval=False).items())
+        raw = list(score_columns(board, metrics, places, interval=False).items())
         for start in range(0, len(raw), SCORES_ACROSS):
             part = dict(raw[start : start + SCORES_ACROSS])
             found.append(_table(title + (", continued" if start else ""), agent | part))
-    distances = {
-        Column(metric.title): [_brief(row.mean(metric.key)) for row in board.rows]
-        for metric in DISTANCES
-        if any(len(row.values(metric.key)) for row in board.rows)
-    }
-    costs = {
-        Column(title): [_brief(row.mean(key), counted=True) for row in board.rows]
-        for title, key in {
-            "CPU s": "cpu_seconds",
-            "Updates": "updates",
-            "Weights": "parameters",
-        }.items()
-        if any(len(row.values(key)) for row in board.rows)
-    }
+    distances = filled(*(metric.key for metric in DISTANCES))
     title = "CF distances, and the cost of a run" if distances else "The cost of a run"
-    return [*found, _table(title, agent | distances | costs)]
+    return [*found, _table(title, agent | distances | filled(*COSTS))]
+
+
+def places_of(board: Board) -> int | None:
+    """The decimals of its main scores, where they are normalised."""
+    return 2 if board.suite.kind == "retention" else None
+
+
+def _rank(row: Row) -> Cell:
+    if row.rank_best is None:
+        return Cell("control" if row.control else MISSING)
+    return Cell("–".join(map(str, dict.fromkeys([row.rank_best, row.rank_worst]))), row.rank)
+
+
+def _told(board: Board, row: Row) -> Cell:
+    """With its number of environments, if it asked for another than the suite's."""
+    count = row.fact("num_envs")
+    asked = count not in (None, board.suite.budget(board.budget).num_envs)
+    return Cell(printable(row.fact("needs")) + f", {count} envs" * asked)
+
+
+def _errors(board: Board, decimals: int | None) -> dict[Column, list[Cell]]:
+    found = [row.estimate(board.metrics[0].key, board.statistic) for row in board.rows]
+    places = decimals or decimals_for([one.value for one in found if one])
+    errors = [one and one.error for one in found]
+    cells = [Cell(MISSING) if one is None else Cell(number(one, places), one) for one in errors]
+    return {Column("Standard error"): cells} if any(errors) else {}
+
+
+def _cost(key: str, value: float | None) -> Cell:
+    return Cell(size_text(value), value) if value and key == "state_bytes" else _brief(value, True)
 
 
 def _table(title: str, columns: dict[Column, list[Cell]]) -> Table:
@@ -127,7 +201,7 @@ def _runs(row: Row, grid: int) -> Cell:
     return Cell(text + (f" +{total - official}" if total > official else ""), total)
 
 
-def _scores(
+def score_columns(
     board: Board, metrics: Sequence[Metric], decimals: int | None = None, interval: bool = True
 ) -> dict[Column, list[Cell]]:
     """A column for each metric that some entry has."""

@@ -14,10 +14,18 @@ from ..core.suite import Suite
 from ..results.tables import Results
 from ..scoring.board import Board
 from ..scoring.constants import task_constants
-from ..scoring.metrics import MAIN, RAW_FORGETTING, own_scores, score_matrix, score_runs, visits
+from ..scoring.metrics import (
+    MAIN,
+    RAW_FORGETTING,
+    RAW_LIFE,
+    own_scores,
+    score_matrix,
+    score_runs,
+    visits,
+)
 from ..scoring.statistics import Estimate
 from . import printable
-from .tables import Cell, Column, Table, cell, decimals_for, heading, notes, tables
+from .tables import Cell, Column, Table, cell, decimals_for, heading, notes, tables, trust_line
 
 WIDTH = 80
 TASKS_ACROSS = 4
@@ -58,12 +66,27 @@ def paragraphs(texts: Iterable[str], indent: int = 0) -> str:
 
 
 def board_text(board: Board) -> str:
+    found = tables(board, narrow=True)
     parts = [
         paragraphs([heading(board)]),
-        *map(table_text, tables(board)),
+        *(table_text(_told_under_agent(ranking)) for ranking in found[:1]),
+        paragraphs([trust_line(board)]),
+        *map(table_text, found[1:]),
         paragraphs(notes(board)),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _told_under_agent(table: Table) -> Table:
+    """Where intervals give each row a second line, that line saves a column."""
+    if not any(one.interval for row in table.rows for one in row):
+        return table
+    i = table.columns.index(Column("Agent", False))
+    rows = [
+        [*row[:i], Cell(f"{row[i].text}\n  {row[i + 1].text}"), *row[i + 2 :]] for row in table.rows
+    ]
+    both = Column("Agent\n  Told", False)
+    return Table(table.title, [*table.columns[:i], both, *table.columns[i + 2 :]], rows)
 
 
 def runs_text(results: Results, suite: Suite, budget: str) -> str:
@@ -73,17 +96,21 @@ def runs_text(results: Results, suite: Suite, budget: str) -> str:
     for run in results.runs.iter_rows(named=True):
         one = results.where(pl.col("run_id") == run["run_id"])
         known = constants if run["official"] else {}
-        scores = score_runs(one, suite.kind, known).row(0, named=True)
+        scores = score_runs(one, suite.scored_as, known).row(0, named=True)
         summary = ", ".join(
             f"{metric.title.lower()} {scores[metric.key]:.3f}"
-            for metric in [*MAIN[suite.kind], RAW_FORGETTING]
+            for metric in [*MAIN[suite.scored_as], RAW_FORGETTING]
             if scores.get(metric.key) is not None
         )
+        if suite.scored_as == "plasticity":
+            raw = (f"{scores[metric.key]:.3f} on {metric.title.lower()}" for metric in RAW_LIFE)
+            summary = "; ".join(filter(None, [summary, f"raw score {', '.join(raw)}"]))
         if scores["unscored"]:
             why = f"the training curve has no overall score, since {scores['unscored']}"
             summary = f"{summary}; {why}" if summary else why
         title = printable(f"{run['agent']}, sequence {run['sequence']}, seed {run['seed']}")
-        matrices = [table_text(table) for table in _matrix_tables(one, title, suite.goal)]
+        diagonal = suite.rules(budget).tasks == "current"  # which the summary says well enough
+        matrices = [] if diagonal else list(map(table_text, _matrix_tables(one, title, suite.goal)))
         parts.append("\n".join([*(matrices or [title]), paragraphs([summary.capitalize()])]))
     return "\n\n".join(parts) + "\n"
 
@@ -100,7 +127,10 @@ def _matrix_tables(run: Results, title: str, goal: str) -> Iterator[Table]:
         columns = [Column("Position"), Column("Trained on", False), Column("Own")]
         rows = [
             [Cell(str(k)), Cell(printable(task))]
-            + [cell(Estimate(x, 1), places) for x in (own[k], *(matrix[k, g] for g in shown))]
+            + [
+                cell(None if x is None else Estimate(x, 1), places)
+                for x in (own[k], *(matrix.get((k, g)) for g in shown))
+            ]
             for k, task in enumerate(trained)
         ]
         caption = f"{title}: {measure} on each task after each position"

@@ -1,9 +1,7 @@
 """A board: entries with their scores, ranked where that is fair."""
 
-import functools
 import json
 import shlex
-import typing
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +11,7 @@ from typing import Any, Literal
 import polars as pl
 from polars import col
 
+from ..core.catalogue import Control, list_agents
 from ..core.errors import UsageError, unknown
 from ..core.inputs import listed
 from ..core.settings import as_text
@@ -42,7 +41,10 @@ class Row:
     every: pl.DataFrame  # like `scores`, with the runs off the official grid too
     pool: Results  # holds its raw tables, among those of other entries
     card: Card | None = None
-    rank: int | None = None
+    control: Control | None = None
+    rank: int | None = None  # its place by the headline score alone
+    rank_best: int | None = None  # and the range that the paired comparisons allow
+    rank_worst: int | None = None
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # of bounded scores
     _estimates: dict[tuple[str, str], Estimate | None] = field(default_factory=dict)
 
@@ -71,6 +73,16 @@ class Row:
         return self.pool.where(col("run_id").is_in(self.scores["run_id"].implode()))
 
 
+@dataclass(frozen=True)
+class Trust:
+    """How far a board's ranks can be trusted."""
+
+    pairs: int  # of ranked entries
+    separated: int  # those that the corrected comparisons tell apart
+    half_width: float  # the median, over their differences' 95% intervals; NaN with one run
+    outscored: dict[str, list[str]]  # the learners under each control that learns nothing
+
+
 @dataclass(repr=False)
 class Board:
     suite: Suite
@@ -80,6 +92,7 @@ class Board:
     notes: list[str]
     statistic: Statistic = "mean"
     further: bool = False  # show the further scores too
+    trust: Trust | None = None
 
     @property
     def metrics(self) -> Sequence[Metric]:
@@ -91,10 +104,7 @@ class Board:
 
     @property
     def raw_metrics(self) -> Sequence[Metric]:
-        if self.suite.kind != "retention":
-            return []
-        tasks = self.suite.tasks_at(self.budget)
-        return [*(Metric(metrics.final_key(task), task) for task in tasks), metrics.RAW_FORGETTING]
+        return metrics.raw_metrics(self.suite, self.suite.tasks_at(self.budget))
 
     @property
     def measures(self) -> dict[str, list[Metric]]:
@@ -163,13 +173,14 @@ def add_runs(
         board.notes.append(
             f"Left out: {len(current) - len(runs)} of your runs, since {listed(changed)} changed."
         )
+    controls = {name: forms[0].control for name, forms in list_agents().items() if forms}
     for (suite_hash, length), group in runs.sort("run_id").group_by("suite_hash", "task_length"):
         official = suite_hash == suite.fingerprint(budget)
         made_on = suite if official else suite.with_steps(budget, length)
         pool = results.where(col("run_id").is_in(group["run_id"].implode()))
         require_whole(pool, made_on, budget)
-        scores = metrics.score_runs(pool, suite.kind, board.constants if official else {})
-        if suite.measures:
+        scores = metrics.score_runs(pool, suite.scored_as, board.constants if official else {})
+        if board.measures:
             scores = scores.join(metrics.score_measures(pool, suite), on="run_id")
         scores = scores.join(group.drop("sequence", "seed"), on="run_id").sort("seed", "sequence")
         grid = set(suite.grid(budget))
@@ -182,8 +193,9 @@ def add_runs(
             entry = every.filter("on_grid") if status == "complete" and pairs is None else every
             card = read_card(Path(entry["file"][0])) if published else None
             label = card.name if card else entry["agent"][0]
+            control = controls.get(entry["agent_source"][0])
             board.rows.append(
-                Row(label, entry, status, published, every, pool, card, ranges=ranges)
+                Row(label, entry, status, published, every, pool, card, control, ranges=ranges)
             )
     if outdated:
         board.notes += _where_else(suite, budget, outdated, "published" if published else "of your")
@@ -243,21 +255,3 @@ def label_rows(rows: list[Row]) -> None:
             details[row] += filter(None, [detail(row)])
     for row in rows:
         row.label = label(row)
-
-
-def rank_rows(board: Board) -> None:
-    headline = board.metrics[0]
-
-    @functools.cache
-    def merit(row: Row) -> float:
-        if row.status == "complete" and not row.scores["on_grid"].all():
-            row = row.on(row.scores.filter("on_grid"))  # no seeds are picked or added
-        found = row.estimate(headline.key, board.statistic)
-        return -headline.direction * found.value if found else float("inf")
-
-    order = typing.get_args(Status)
-    board.rows.sort(key=lambda row: (order.index(row.status), merit(row), row.label))
-    ranked = [row for row in board.rows if row.status == "complete" and merit(row) < float("inf")]
-    for place, row in enumerate(ranked):
-        tied = place and merit(row) == merit(ranked[place - 1])
-        row.rank = ranked[place - 1].rank if tied else place + 1

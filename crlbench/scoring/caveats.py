@@ -12,7 +12,6 @@ from .board import Board, Row
 from .constants import load_constants
 
 MAX_NAMED = 3
-TERMS = {"performance": "average performance", "transfer": "forward transfer"}
 
 
 def caveats(board: Board) -> list[str]:
@@ -22,7 +21,7 @@ def caveats(board: Board) -> list[str]:
     return notes + mixed_versions(board.rows)
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     more = len(names) - MAX_NAMED
     return ", ".join(names[:MAX_NAMED]) + (f" and {more} more" if more > 0 else "")
 
@@ -48,9 +47,13 @@ def _calibration(board: Board) -> Iterator[str]:
 
 def _left_out(board: Board) -> Iterator[str]:
     undefined = {task: one.undefined for task, one in board.constants.items() if one.undefined}
+    titles = {"performance": board.metrics[0].title.lower(), "transfer": "forward transfer"}
+    alike = defaultdict(list)
     for task, terms in undefined.items():
-        names = " and ".join(TERMS.get(term, term) for term in terms)
-        yield f"{task} is left out of {names}: Reset's scores give it no reliable scale."
+        alike[" and ".join(titles.get(term, term) for term in terms)].append(task)
+    for names, tasks in alike.items():
+        verb, them = ("is", "it") if len(tasks) == 1 else ("are", "them")
+        yield f"{listed(tasks)} {verb} left out of {names}: calibration gave {them} no sound scale."
     for term in dict.fromkeys(term for terms in undefined.values() for term in terms):
         empty = [
             str(number)
@@ -59,7 +62,7 @@ def _left_out(board: Board) -> Iterator[str]:
         ]
         if empty:
             yield (
-                f"The runs of sequence {_listed(empty)} are left out of {TERMS.get(term, term)}, "
+                f"The runs of sequence {listed(empty)} are left out of {titles.get(term, term)}, "
                 "since all their tasks are."
             )
 
@@ -71,14 +74,14 @@ def _undefined(board: Board) -> Iterator[str]:
         if first := next((pair for pair in reasons if pair[1]), None):
             labels[first].append(row.label)
     for (metric, reason), names in labels.items():
-        yield f"{metric.title} is undefined for {_listed(names)}: in some run, {reason}."
+        yield f"{metric.title} is undefined for {listed(names)}: in some run, {reason}."
     broken = [
         row.label
         for row in board.rows
         if any(math.isnan(row.scores[metric.key].sum()) for metric in metrics.DISTANCES)
     ]
     if broken:
-        yield f"A CF distance is undefined for {_listed(broken)}: a policy gave NaN or infinity."
+        yield f"A CF distance is undefined for {listed(broken)}: a policy gave NaN or infinity."
 
 
 def _standing(board: Board) -> Iterator[str]:
@@ -99,7 +102,7 @@ def _standing(board: Board) -> Iterator[str]:
         if twin and not agree(row.pool, twin.on(twin.every).results())
     ]:
         yield (
-            f"Your runs of {_listed(differing)} differ from the published ones, as they can on "
+            f"Your runs of {listed(differing)} differ from the published ones, as they can on "
             "another processor, and are not pooled with them."
         )
 
@@ -115,4 +118,4 @@ def mixed_versions(rows: Sequence[Row]) -> list[str]:
         for package in sorted(seen, key=lambda package: (package != "torch", package))
         if len(seen[package]) > 1 and package != "crlbench"
     ]
-    return [f"These runs mix versions of {_listed(mixed)}."] if mixed else []
+    return [f"These runs mix versions of {listed(mixed)}."] if mixed else []

@@ -15,10 +15,10 @@ Term = Literal["performance", "forgetting", "transfer"]
 class TaskConstants(Declaration):
     floor: float | None = None  # random play's evaluation score
     training_floor: float | None = None  # and its training score
-    reference: float | None = None  # Reset's score on a task that it has just learned
+    reference: float | None = None  # a specialist's evaluation score at the end of life
     spread: float | None = None  # the standard deviation of all Reset's scores on the task
     auc_reset: float | None = None  # the mean of Reset's training curve
-    ceiling: float | None = None  # and of its last fifth
+    ceiling: float | None = None  # a specialist's training score, as it ends its last visit
     visits: int = 0
     undefined: list[Term] = []  # terms whose denominator is too small to trust
 
@@ -30,6 +30,7 @@ class Constants(Declaration):
     suite_version: int
     suite_hash: str
     seeds: list[int]
+    specialist: Literal["reset", "experts"] = "reset"  # the agent behind `reference` and `ceiling`
     tasks: dict[str, TaskConstants]
     inputs: dict[str, str] = {}  # of a user's environments
 

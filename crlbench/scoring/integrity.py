@@ -42,7 +42,7 @@ def require_whole(results: Results, suite: Suite, budget: str) -> None:
     refuse(curves.filter(bad), "has a training score that is not finite at position {position}")
 
     episodes = 1 if suite.goal == "prediction" else suite.rules(budget).episodes
-    every = positions.drop("task").join(positions.select("run_id", "task").unique(), on="run_id")
+    every = _evaluated(positions, suite.rules(budget).tasks)
     before = every if suite.goal == "prediction" else positions
     expected = pl.concat(
         [before.with_columns(stage=pl.lit("before")), every.with_columns(stage=pl.lit("after"))]
@@ -60,6 +60,17 @@ def require_whole(results: Results, suite: Suite, budget: str) -> None:
                 refuse(runs, "lacks a column that its suite records")
             bad = ~pl.lit(table[name]).is_finite().fill_null(False)
             refuse(table.filter(bad), "has a score that is not finite at position {position}")
+
+
+def _evaluated(positions: pl.DataFrame, which: str) -> pl.DataFrame:
+    """The tasks that are evaluated after each position, by the suite's `evaluation.tasks`."""
+    if which == "current":
+        return positions
+    firsts = positions.group_by("run_id", "task").agg(first=col("position").min())
+    every = positions.drop("task").join(firsts, on="run_id")
+    return (every if which == "all" else every.filter(col("first") <= col("position"))).drop(
+        "first"
+    )
 
 
 def _miscounted(

@@ -32,6 +32,11 @@ MAIN = {
         Metric("forward_transfer", "Forward transfer"),
         Metric("forgetting", "Forgetting", -1),
     ),
+    "plasticity": (
+        Metric("life_performance", "Performance over the life"),
+        Metric("late_minus_early", "Late − early"),
+        Metric("forward_transfer", "Forward transfer"),
+    ),
     "lifetime": (
         Metric("lifetime_score", "Lifetime score"),
         Metric("after_switch", "After a switch"),
@@ -50,6 +55,11 @@ FURTHER = {
         Metric("consolidation_loss", "Consolidation loss", -1),
         Metric("plasticity", "Plasticity"),
     ),
+    "plasticity": (
+        Metric("early_tasks", "Early tasks"),
+        Metric("late_tasks", "Late tasks"),
+        Metric("consolidation_loss", "Consolidation loss", -1),
+    ),
     "lifetime": (),
     "prediction": (
         Metric("end_of_task", "End of a task", -1),
@@ -57,6 +67,11 @@ FURTHER = {
     ),
 }
 RAW_FORGETTING = Metric("raw_forgetting", "Raw forgetting", -1)
+RAW_LIFE = (
+    Metric("raw_life", "All tasks"),
+    Metric("raw_early", "Early tasks"),
+    Metric("raw_late", "Late tasks"),
+)
 AUC_GAIN = Metric("auc_gain", "AUC gain")  # forward transfer before its division
 CRAFTER_SCORE = Metric("crafter_score", "Crafter score")
 ACHIEVEMENTS = "Achievements, in % of training episodes"
@@ -90,12 +105,19 @@ def final_key(task: str) -> str:
 
 def main_metrics(suite: Suite) -> list[Metric]:
     """The headline first."""
-    return [*MAIN[suite.kind], *[CRAFTER_SCORE] * bool(suite.achievements)]
+    return [*MAIN[suite.scored_as], *[CRAFTER_SCORE] * bool(suite.achievements)]
 
 
 def further_metrics(suite: Suite) -> list[Metric]:
     by_success = suite.score == "success" and suite.kind == "retention"
-    return [*FURTHER[suite.kind], *[AUC_GAIN] * by_success]
+    return [*FURTHER[suite.scored_as], *[AUC_GAIN] * by_success]
+
+
+def raw_metrics(suite: Suite, tasks: list[str]) -> list[Metric]:
+    """The scores that need no constants, where the main ones do."""
+    if suite.scored_as == "retention":
+        return [*(Metric(final_key(task), task) for task in tasks), RAW_FORGETTING]
+    return [*RAW_LIFE] if suite.scored_as == "plasticity" else []
 
 
 def ranges(suite: Suite) -> dict[str, tuple[float, float]]:
@@ -103,15 +125,21 @@ def ranges(suite: Suite) -> dict[str, tuple[float, float]]:
     if suite.score != "success":
         return {}
     rates = ["average_performance", "retention", "jumpstart", *map(final_key, suite.tasks)]
-    rates += [metric.key for metric in MAIN["lifetime"]]
+    rates += [metric.key for metric in (*MAIN["lifetime"], *RAW_LIFE)]
+    rates += ["life_performance", "early_tasks", "late_tasks"]
     differences = ["forgetting", "raw_forgetting", "consolidation_loss", "auc_gain"]
+    differences += ["late_minus_early"]
     return dict.fromkeys(rates, (0.0, 1.0)) | dict.fromkeys(differences, (-1.0, 1.0))
 
 
 def measure_metrics(suite: Suite, tasks: list[str]) -> dict[str, list[Metric]]:
-    """The scores made from a suite's further columns, under the title of their table."""
+    """The scores made from a suite's groups and further columns, under the title of their table."""
     groups = {}
-    if suite.score == "success" and suite.kind == "retention":
+    if suite.scored_as == "plasticity" and suite.groups:
+        groups["Raw scores over the life, by group"] = [
+            Metric(f"group:{name}", name) for name in suite.groups
+        ]
+    if suite.score == "success" and suite.scored_as == "retention":
         groups["Returns at the end of life"] = [Metric(f"return:{g}", g) for g in tasks]
     if suite.achievements:
         rates = [Metric(f"rate:{name}", name) for name in suite.achievements]
@@ -120,9 +148,16 @@ def measure_metrics(suite: Suite, tasks: list[str]) -> dict[str, list[Metric]]:
 
 
 def score_measures(results: Results, suite: Suite) -> pl.DataFrame:
-    """One row a run: the final return on each task beside its success, and achievement rates."""
+    """One row a run, with the scores of `measure_metrics`."""
     scores = results.runs.select("run_id")
-    if suite.score == "success" and suite.kind == "retention":
+    if suite.scored_as == "plasticity" and suite.groups:
+        means = {
+            f"group:{name}": _mean(col("own").filter(col("task").is_in(tasks)))
+            for name, tasks in suite.groups.items()
+        }
+        by_run = own_scores(results).group_by("run_id").agg(**means)
+        scores = scores.join(by_run, on="run_id", how="left")
+    if suite.score == "success" and suite.scored_as == "retention":
         final = score_matrix(results, column="return").filter(col("position") == col("last"))
         scores = scores.join(_by_task(final, "return:"), on="run_id", how="left")
     if suite.achievements:
@@ -251,10 +286,16 @@ def normalised_training(score: pl.Expr, constants: TaskTable) -> pl.Expr:
 def score_runs(results: Results, kind: str, constants: TaskTable) -> pl.DataFrame:
     """One row a run, and one column a score. A score that is undefined is null.
 
-    `unscored` says why, where the run's training curve is the cause. A distance is null where the
-    policy cannot supply it, and NaN where the policy's outputs were not numbers.
+    `kind` is the suite's `scored_as`. `unscored` says why a score is null, where the run's training
+    curve is the cause. A distance is null where the policy cannot supply it, and NaN where the
+    policy's outputs were not numbers.
     """
-    scorers = {"retention": _retention, "lifetime": _lifetime, "prediction": _prediction}
+    scorers = {
+        "retention": _retention,
+        "plasticity": _plasticity,
+        "lifetime": _lifetime,
+        "prediction": _prediction,
+    }
     parts = scorers[kind](results, constants)
     # cf_tv is finite for any two distributions. Without it, the KL beside it means nothing either.
     value = col("value").fill_null(float("nan"))
@@ -271,35 +312,53 @@ def score_runs(results: Results, kind: str, constants: TaskTable) -> pl.DataFram
     return scores
 
 
+def _learning(results: Results, matrix: pl.DataFrame, constants: TaskTable) -> pl.DataFrame:
+    """For each visit, how well and how quickly its task was learned."""
+    auc_reset = _constant(constants, "auc_reset", "transfer")
+    return (
+        own_scores(results)
+        .join(matrix.select(*VISIT, "task", after="score"), on=[*VISIT, "task"])
+        .join(curve_means(results, constants), on=[*VISIT, "task"])
+        .with_columns(
+            counted=auc_reset.is_not_null(),
+            gain=col("auc") - _constant(constants, "auc_reset"),
+            measured=_constant(constants, "auc_reset").is_not_null(),
+            transfer=(col("auc") - auc_reset) / (_constant(constants, "ceiling") - auc_reset),
+            learned=normalised(col("own"), constants),
+            consolidated=normalised(col("after"), constants),
+        )
+    )
+
+
+def _learning_scores() -> dict[str, pl.Expr]:
+    """Of one run's rows of `_learning`."""
+    return {
+        "forward_transfer": _mean_of_all(col("transfer").filter("counted")),
+        "auc_gain": _mean_of_all(col("gain").filter("measured")),
+        "unscored": _reason(col("long_gap") & col("measured"), col("auc").filter("measured")),
+        "consolidation_loss": _mean(col("learned") - col("consolidated")),
+    }
+
+
 def _retention(results: Results, constants: TaskTable) -> list[pl.DataFrame]:
     matrix = score_matrix(results)
     final = matrix.filter(col("position") == col("last"))
-
-    def matrix_as(name: str, shift: int) -> pl.DataFrame:
-        return matrix.select("run_id", "task", col("position") + shift, col("score").alias(name))
-
-    by_visit = (
-        own_scores(results)
+    arrivals = matrix.select("run_id", "task", col("position") + 1, on_arrival="score")
+    terms = (
+        _learning(results, matrix, constants)
         .join(final.select("run_id", "task", final="score"), on=["run_id", "task"])
-        .join(matrix_as("after", 0), on=[*VISIT, "task"])
-        .join(matrix_as("on_arrival", 1), on=[*VISIT, "task"], how="left")
-        .join(curve_means(results, constants), on=[*VISIT, "task"])
+        .join(arrivals, on=[*VISIT, "task"], how="left")
         .sort(VISIT)
-    )
-    auc_reset = _constant(constants, "auc_reset", "transfer")
-    terms = by_visit.with_columns(
-        counted=auc_reset.is_not_null(),
-        gain=col("auc") - _constant(constants, "auc_reset"),
-        measured=_constant(constants, "auc_reset").is_not_null(),
-        lost=(col("own") - col("final")) / _constant(constants, "spread", "forgetting"),
-        transfer=(col("auc") - auc_reset) / (_constant(constants, "ceiling") - auc_reset),
-        jump=normalised(col("on_arrival"), constants),
-        learned=normalised(col("own"), constants),
-        consolidated=normalised(col("after"), constants),
+        .with_columns(
+            lost=(col("own") - col("final")) / _constant(constants, "spread", "forgetting"),
+            jump=normalised(col("on_arrival"), constants),
+        )
     )
     position = col("position").filter(col("learned").is_not_null()).cast(float)
     centred = position - position.mean()
     slope = _sum(centred * col("learned").drop_nulls()) / _sum(centred**2)
+    # Only the first task has no score on arrival, unless tasks are not evaluated until seen.
+    foreseen = col("on_arrival").null_count() == 1
     return [
         _performance_over_time(matrix, constants)
         .group_by("run_id")
@@ -308,17 +367,31 @@ def _retention(results: Results, constants: TaskTable) -> list[pl.DataFrame]:
             retention=_mean(col("score")),
         ),
         terms.group_by("run_id").agg(
-            forward_transfer=_mean_of_all(col("transfer").filter("counted")),
-            auc_gain=_mean_of_all(col("gain").filter("measured")),
-            unscored=_reason(col("long_gap") & col("measured"), col("auc").filter("measured")),
+            **_learning_scores(),
             forgetting=_mean(col("lost")),
-            jumpstart=_mean(col("jump")),
-            consolidation_loss=_mean(col("learned") - col("consolidated")),
+            jumpstart=pl.when(foreseen).then(_mean(col("jump"))),
             plasticity=slope.fill_nan(None),
             raw_forgetting=_mean(col("own") - col("final")),
         ),
         _by_task(final, final_key("")),
     ]
+
+
+def _plasticity(results: Results, constants: TaskTable) -> list[pl.DataFrame]:
+    """The early tasks are the first fifth of the positions, rounded up, and the late the last."""
+    fifth = col("last") // 5 + 1
+    early, late = col("position") < fifth, col("position") > col("last") - fifth
+    terms = _learning(results, score_matrix(results), constants).sort(VISIT)
+    by_run = terms.group_by("run_id").agg(
+        **_learning_scores(),
+        life_performance=_mean(col("learned")),
+        early_tasks=_mean(col("learned").filter(early)),
+        late_tasks=_mean(col("learned").filter(late)),
+        raw_life=_mean(col("own")),
+        raw_early=_mean(col("own").filter(early)),
+        raw_late=_mean(col("own").filter(late)),
+    )
+    return [by_run.with_columns(late_minus_early=col("late_tasks") - col("early_tasks"))]
 
 
 def _lifetime(

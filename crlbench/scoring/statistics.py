@@ -149,7 +149,9 @@ def _half_widths(differences: Array, level: float) -> Array:
     if (n := differences.shape[1]) < 2:
         return np.full(len(differences), np.nan)
     with np.errstate(all="ignore"):
-        return stdtrit(n - 1, 1 - level / 2) * differences.std(1, ddof=1) / math.sqrt(n)
+        spread = differences.std(1, ddof=1)
+    spread[spread <= ROUNDING * np.abs(differences).max(1)] = 0
+    return stdtrit(n - 1, 1 - level / 2) * spread / math.sqrt(n)
 
 
 def _holm(p_values: Array) -> tuple[Array, Array]:

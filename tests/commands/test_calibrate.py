@@ -55,8 +55,9 @@ class Switching(Fixed):
 def test_a_denominator_too_small_to_trust_is_undefined(after, undefined):
     path = write_suite(steps=100, sequences=[["a"]], seeds=range(10))
     learner = crlbench.evaluate(Switching, path, full=True, settings={"after": after})
+    random = crlbench.evaluate("random", path, full=True)
     assert (
-        measure("a", crlbench.evaluate("random", path, full=True), learner).undefined == undefined
+        measure(["a"], crlbench.load_suite(path), random, learner, learner).undefined == undefined
     )
 
 

@@ -47,7 +47,9 @@ def test_adding_an_entry_changes_no_other_entrys_numbers(noisy):
     alone = records(noisy)["Averager"]
     crlbench.evaluate([Fixed, "random"], noisy, full=True)
     crlbench.evaluate(Averager, noisy, settings={"rate": 0.1})
-    assert records(noisy)["Averager"] | {"rank": 1} == alone
+    assert (
+        records(noisy)["Averager"] | dict.fromkeys(["rank", "rank_best", "rank_worst"], 1) == alone
+    )
 
 
 def test_only_complete_official_entries_are_ranked(suite):
@@ -80,7 +82,7 @@ def test_compare_plot_and_the_table_after_evaluate_use_the_runs_off_the_grid(noi
     found = crlbench.compare(board, "Averager", "Fixed")
     assert found.pairs == 10 and [len(row.scores) for row in board.rows] == [6, 6]
     assert "Mean of 10 runs" in crlbench.plot(board, "performance", "performance.png")
-    assert shown.count("6 +4") == 2 and f"{found.differences[0].a:.2f} ±" in shown
+    assert shown.count("6 +4") == 2 and f"{found.differences[0].a:.2f} " in shown
 
 
 class Lucky(Fixed):
@@ -90,14 +92,14 @@ class Lucky(Fixed):
         super().__init__(spec, 0 if spec.seed in unlucky else 2)
 
 
-def test_ranks_stay_on_the_grid_whatever_runs_are_shown():
+def test_the_order_stays_on_the_grid_whatever_runs_are_shown():
     suite = give_constants(write_suite(sequences=[["a"]], seeds=[1]))
     crlbench.evaluate(Fixed, suite, seeds=[1, 2, 3], settings={"lever": 1}, name="steady")
     unlucky = {"unlucky": [derive(0, 1, "agent")]}
     crlbench.evaluate(Lucky, suite, seeds=[1, 2, 3], settings=unlucky, name="lucky")
     found = records(suite, pairs=[(0, 1), (0, 2), (0, 3)])
     assert found["lucky"]["average_performance"] > found["steady"]["average_performance"]
-    assert (found["steady"]["rank"], found["lucky"]["rank"]) == (1, 2)
+    assert list(found) == ["steady", "lucky"]
 
 
 def rewrite(path, change):
@@ -159,8 +161,8 @@ def test_a_sequence_of_only_undefined_tasks_is_left_out_for_everyone():
     save_constants(suite, "quick", constants)
     for lever in 1, 2:
         crlbench.evaluate(Fixed, suite, full=True, name=f"l{lever}", settings={"lever": lever})
-    found = [(one["rank"], one["average_performance"]) for one in records(suite).values()]
-    assert found == [(1, 1), (2, 0)]
+    found = [(one["agent"], one["average_performance"]) for one in records(suite).values()]
+    assert found == [("l2", 1), ("l1", 0)]
     board = crlbench.leaderboard(suite)
     assert "The runs of sequence 1 are left out of average performance" in board.render()
     assert crlbench.compare(board, "l1", "l2").differences[0].difference.runs == 3

@@ -54,9 +54,7 @@ def test_the_longer_an_agent_lasts_the_higher_it_ranks():
     for every in 5, 20, 60, 95:
         crlbench.evaluate(Lasting, suite, full=True, name=str(every), settings={"every": every})
     board = crlbench.leaderboard(suite)
-    assert [(row.rank, row.label) for row in board.rows] == list(
-        enumerate(["95", "60", "20", "5"], 1)
-    )
+    assert [row.label for row in board.rows] == ["95", "60", "20", "5"]
     assert [row.mean("lifetime_score") for row in board.rows[:2]] == [95, 60]
 
 
@@ -70,7 +68,7 @@ def test_an_agent_that_stops_failing_has_no_score_and_is_told_why(masters, calib
     crlbench.evaluate(Lasting, suite, full=True, settings=settings, name="master")
     crlbench.evaluate("random", suite, full=True)
     board = crlbench.leaderboard(suite)
-    assert [(row.label, row.rank) for row in board.rows] == [("random", 1), ("master", None)]
+    assert [(row.label, row.rank) for row in board.rows] == [("random", None), ("master", None)]
     assert board.find("master").estimate("lifetime_score") is None
     said = f"Lifetime score is undefined for master: in some run, {LONG_GAP}."
     assert board.notes == [said] == [crlbench.compare(board, "random", "master").verdict]
@@ -89,6 +87,7 @@ def test_calibration_leaves_transfer_undefined_if_resets_own_curve_has_a_long_ga
     suite = balance("retention")
     random = crlbench.evaluate("random", suite, full=True)
     steady = crlbench.evaluate(Lasting, suite, full=True)
-    for success in True, False:
-        found = measure("a", random, steady, success)
+    for score in "success", "return":
+        scored = crlbench.load_suite(suite).model_copy(update={"score": score})
+        found = measure(["a"], scored, random, steady, steady)
         assert found.auc_reset is None and "transfer" in found.undefined

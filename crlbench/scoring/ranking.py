@@ -1,0 +1,60 @@
+"""A board's order, and the range of ranks that the runs allow each entry."""
+
+import functools
+import math
+import typing
+
+import numpy as np
+
+from . import metrics
+from .board import Board, Row, Status, Trust
+from .statistics import all_pairs
+
+
+def rank_rows(board: Board) -> None:
+    headline = board.metrics[0]
+
+    @functools.cache
+    def official(row: Row) -> Row:
+        """No seeds are picked or added."""
+        whole = row.status != "complete" or row.scores["on_grid"].all()
+        return row if whole else row.on(row.scores.filter("on_grid"))
+
+    @functools.cache
+    def merit(row: Row) -> float:
+        found = official(row).estimate(headline.key, board.statistic)
+        return headline.direction * found.value if found else -math.inf
+
+    order = typing.get_args(Status)
+    board.rows.sort(key=lambda row: (order.index(row.status), -merit(row), row.label))
+    scored = [row for row in board.rows if row.status == "complete" and merit(row) > -math.inf]
+    # Her own runs of a published entry are no rival to it, and take its rank.
+    rivals: dict[str, Row] = {}
+    for row in sorted((row for row in scored if not row.control), key=lambda r: not r.published):
+        rivals.setdefault(row.fact("entry_id"), row)
+    if not (learners := list(rivals.values())):
+        return
+
+    # Complete entries hold the same runs in the same order, and lack a score in the same ones.
+    scores = np.array([official(row).values(headline.key).to_numpy() for row in learners])
+    span = metrics.ranges(board.suite).get(headline.key)
+    above, half_widths = all_pairs(headline.direction * scores, span)
+    outscored = {
+        control.label: [row.label for row in learners if merit(row) < merit(control)]
+        for control in scored
+        if control.control == "learns-nothing"
+    }
+    board.trust = Trust(
+        pairs=len(half_widths),
+        separated=int(above.sum()),
+        half_width=float(np.median(half_widths)) if len(half_widths) else math.nan,
+        outscored={control: labels for control, labels in outscored.items() if labels},
+    )
+    if len(learners) > 1 and not above.any():
+        return
+    merits, places = np.array(list(map(merit, learners))), {key: i for i, key in enumerate(rivals)}
+    for row in scored:
+        if (i := places.get(row.fact("entry_id"))) is not None:
+            row.rank = 1 + int((merits > merits[i]).sum())
+            row.rank_best = 1 + int(above[:, i].sum())
+            row.rank_worst = len(learners) - int(above[i].sum())
