@@ -17,9 +17,11 @@ if TYPE_CHECKING:
     from .commands.run import run
     from .commands.status import status
     from .commands.tune import tune
+    from .commands.watch import watch
     from .core.catalogue import Form, list_agents
     from .core.protocol import Agent, Array, Policy, Spec, Step, Truth
     from .core.suite_files import list_suites, load_suite
+    from .jobs.keeping import load_agent
     from .mdp import MDP
     from .reports.plots import plot
     from .results.tables import Results, load_results
@@ -44,12 +46,14 @@ __all__ = [
     "leaderboard",
     "list_agents",
     "list_suites",
+    "load_agent",
     "load_results",
     "load_suite",
     "plot",
     "run",
     "status",
     "tune",
+    "watch",
 ]
 
 
@@ -73,6 +77,8 @@ _HOMES = {
     "core.protocol": ["Agent", "Array", "Policy", "Spec", "Step", "Truth"],
     "core.suite_files": ["list_suites", "load_suite"],
     "commands.run": ["run"],
+    "commands.watch": ["watch"],
+    "jobs.keeping": ["load_agent"],
     "mdp": ["MDP"],
     "reports.plots": ["plot"],
     "results.tables": ["Results", "load_results"],

@@ -103,6 +103,13 @@ def check(settings: Assignments, **options: Any) -> int:
     return 1 if report.findings else 0
 
 
+def watch(**options: Any) -> None:
+    from ..commands.watch import watch
+    from ..reports import printable
+
+    print(printable(f"{options['out']}: {watch(**options)}"))
+
+
 def compare(a: str, b: str, format: str, **options: Any) -> None:
     from ..commands.compare import compare
     from ..commands.leaderboard import leaderboard
@@ -187,6 +194,7 @@ COMMANDS: dict[str, Any] = {
     "list": listing,
     "new-agent": new_agent,
     "check": check,
+    "watch": watch,
     "compare": compare,
     "plot": plot,
     "tune": tune,

@@ -91,6 +91,13 @@ SHARED: dict[str, dict[str, Any]] = {
     },
     "--device": {"default": "auto", "help": "auto (the default), cpu or cuda"},
     "--out": {"type": path, "default": "results", "help": "where runs are stored (results)"},
+    "--keep": {
+        "nargs": "?",
+        "const": "life",
+        "choices": ["life", "tasks"],
+        "help": "save each agent at the end of its life, or of each of its tasks",
+    },
+    "--tensorboard": {"type": path, "metavar": "DIR", "help": "write curves here as runs go on"},
     "--results": {
         "action": "append",
         "type": path,
@@ -143,11 +150,13 @@ def build_parser() -> Parser:
     add("--seeds", type=numbers, metavar="1,2,3", help="which seeds")
     add("--full", action="store_true", help="the whole official grid, not one run")
     add("--name", metavar="LABEL", help="the entry's name on the leaderboard")
+    add("--keep", **SHARED["--keep"])
+    add("--tensorboard", **SHARED["--tensorboard"])
     add("--steps-per-task", type=int, metavar="N", help="another task length; unofficial")
     add("--detach", action="store_true", help="with slurm: submit, and do not wait")
 
     summary = "make the runs, tables and figures of a paper file"
-    add = command("run", summary, "--device", "--out", makes_runs=True)
+    add = command("run", summary, "--device", "--out", "--keep", "--tensorboard", makes_runs=True)
     add("file", type=path, help="such as paper.toml")
     add("--dry-run", action="store_true", help="check the file, and count the missing runs")
     add("--only", **REPEATED, metavar="KEY", help="run only this agent of the file; may repeat")
@@ -180,6 +189,18 @@ def build_parser() -> Parser:
 
     add = command("check", "find what would spoil an agent's runs", "--agent", "--set", "--device")
     add("--suite", **USUAL_SUITE)
+
+    add = command("watch", "write a GIF of a kept agent on each task; runs its code")
+    add("--agent", required=True, help="an entry's name or id, or a run's id")
+    add("--suite", help="if it is kept on several")
+    add("--budget", help="likewise")
+    add("--sequence", type=int, metavar="N", help="of the run (the first that is kept)")
+    add("--seed", type=int, metavar="N", help="likewise")
+    add("--position", type=int, metavar="N", help="after which the agent was kept (the last)")
+    add("--task", **REPEATED, dest="tasks", metavar="NAME", help="only this task; may repeat")
+    add("--steps", type=int, default=300, metavar="N", help="to play on each task (300)")
+    add("--results", type=path, default="results", metavar="DIR", help="of your runs (results)")
+    add("--out", type=path, default="watch.gif", metavar="FILE", help="the GIF (watch.gif)")
 
     add = command("compare", "give the paired differences between two entries", *reading)
     add("a", metavar="A", help=f"an entry, {ENTRY}")

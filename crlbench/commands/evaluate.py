@@ -11,6 +11,7 @@ from ..core.suite import MAX_STEPS, Suite
 from ..core.suite_files import load_suite
 from ..jobs import tuning_log
 from ..jobs.dispatch import complete
+from ..jobs.extras import Extras
 from ..jobs.placement import Placement
 from ..jobs.planning import make_entry, make_grid
 from ..jobs.reuse import settled
@@ -34,15 +35,19 @@ def evaluate(
     steps_per_task: int | None = None,
     device: str = "auto",
     out: str | Path = "results",
+    keep: bool | str = False,
+    tensorboard: str | Path | None = None,
     quiet: bool = False,
     **placement: Any,
 ) -> "Results":
     """Run agents on a suite, and give the results of the runs asked for, new and old.
 
-    `placement` has the fields of `Placement`, such as `jobs` and `executor`.
+    `keep` saves each agent at the end of its life, or with "tasks" at the end of each task.
+    `tensorboard` is a folder for event files. `placement` has the fields of `Placement`, such as
+    `jobs` and `executor`.
     Raises UsageError before any training, or RunError after the other runs have finished.
     """
-    where = Placement(**placement)
+    where, extras = Placement(**placement), Extras(keep, tensorboard)
     suite, out = load_suite(suite), Path(out)
     agents = [agent] if isinstance(agent, str | type) else list(dict.fromkeys(agent))
     if name is not None and len(agents) > 1:
@@ -63,4 +68,4 @@ def evaluate(
         )
         entry = settled(entry, out)
         runs += [Run(entry, *pair) for pair in grid]
-    return complete(runs, out, where, quiet)
+    return complete(runs, out, where, quiet, extras)

@@ -19,7 +19,8 @@ from ..core.suite import Suite
 from ..core.suite_files import list_suites, load_suite
 from ..results import store
 from ..results.cards import command_of, read_card, write_card
-from ..results.tables import MEASURED, read_rows, unnest
+from ..results.store import MEASURED
+from ..results.tables import read_rows, unnest
 from ..scoring.integrity import require_whole
 from .leaderboard import leaderboard, published_folder
 

@@ -12,9 +12,10 @@ from ..core.errors import RunError, Stopped, UsageError
 from ..core.files import require_writable
 from ..core.run import Run
 from ..results import store
-from . import checkpoint, ledger, stopping
+from . import checkpoint, events, ledger, stopping
 from .execution import Event, Job, Notice, Outcome, Progress, packed
 from .executors import local
+from .extras import Extras
 from .placement import Placement
 from .progress import Display
 from .reuse import require_alike
@@ -23,10 +24,19 @@ if TYPE_CHECKING:
     from ..results.tables import Results
 
 
-def complete(runs: Sequence[Run], out: Path, where: Placement, quiet: bool = False) -> "Results":
+def complete(
+    runs: Sequence[Run],
+    out: Path,
+    where: Placement,
+    quiet: bool = False,
+    extras: Extras | None = None,
+) -> "Results":
     """Make whichever of the runs `out` lacks, and load them all."""
     runs = list({run.id: run for run in runs}.values())
-    missing = {run.id: run for run in runs if not _is_stored(run, out)}
+    home = out.resolve()
+    wanted = (extras or Extras()).added_to([Job(run, home, where.checkpoint_every) for run in runs])
+    jobs = [job for job in wanted if not (_is_stored(job.run, out) and job.is_done())]
+    missing = {job.run.id: job.run for job in jobs}
     for folder in {out, *(run.entry.folder(out) for run in missing.values())} if missing else ():
         require_writable(folder)
     failed: list[tuple[Run, Outcome]] = []
@@ -51,7 +61,8 @@ def complete(runs: Sequence[Run], out: Path, where: Placement, quiet: bool = Fal
         if len(missing) < len(runs) and not quiet:
             display.say(f"{len(runs) - len(missing)} of {len(runs)} runs are already in {out}.")
         if missing:
-            jobs = [Job(run, out.resolve(), where.checkpoint_every) for run in missing.values()]
+            if again := sum(run.path(out).exists() for run in missing.values()) * (not quiet):
+                display.say(f"{again} of the stored runs will be made again, to keep their agents.")
             alive = ledger.lock(out, ledger.note_request(out, runs))
             with contextlib.ExitStack() as stack:
                 if ledger.take(alive):  # so that `status` can tell waiting runs from missing ones
@@ -65,7 +76,10 @@ def complete(runs: Sequence[Run], out: Path, where: Placement, quiet: bool = Fal
                     executor.run_jobs(packed(jobs), where, report, display.say)
         if stopping.requested():
             raise Stopped
-    checkpoint.remove_finished(out, {run.id for run in runs if run.path(out).exists()})
+    checkpoint.remove_finished(out, {job.run.id for job in wanted if job.is_done()})
+    for job in wanted:
+        if job.tensorboard:
+            events.write_stored(job.run, out, job.tensorboard)
     from ..results.tables import read_files
 
     results = read_files([run.path(out) for run in runs if run.path(out).exists()])

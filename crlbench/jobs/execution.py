@@ -24,6 +24,8 @@ from ..results import store
 from ..training.loop import Life
 from . import ledger, stopping
 from .checkpoint import CannotResumeError, Checkpoint
+from .events import Stream
+from .keeping import CannotKeepError, Keeper
 from .run_record import record
 from .shipping import Parcel
 
@@ -39,6 +41,12 @@ class Job:
     checkpoint_every: float | None = None  # seconds, whatever that costs
     stop_after: float = math.inf  # seconds
     parcel: Parcel | None = None
+    keeper: Keeper | None = None
+    tensorboard: Path | None = None
+
+    def is_done(self) -> bool:
+        """A stored run is lived again if its agent is wanted, and was not kept."""
+        return self.run.path(self.out).exists() and not (self.keeper and self.keeper.lacks())
 
     def with_parcel(self, parcel: Parcel) -> "Job":
         run = dataclasses.replace(self.run, entry=parcel.entry)
@@ -85,7 +93,7 @@ def execute(job: Job, report: Report) -> None:
     # Standard output is for results, so whatever the agent prints goes to standard error.
     with contextlib.ExitStack() as stack, contextlib.redirect_stdout(sys.stderr):
         try:
-            outcome = _claim(job.run, job.out, stack) or _attempt(job, report, stack)
+            outcome = _claim(job, stack) or _attempt(job, report, stack)
         except (Exception, SystemExit):
             outcome = _failure("at its start")
         if outcome.kind == "failed":
@@ -93,13 +101,14 @@ def execute(job: Job, report: Report) -> None:
         report(job.run.id, outcome)
 
 
-def _claim(run: Run, out: Path, stack: contextlib.ExitStack) -> Outcome | None:
+def _claim(job: Job, stack: contextlib.ExitStack) -> Outcome | None:
     """Lock the run. Gives an outcome if there is then nothing to do."""
+    run, out = job.run, job.out
     lock = ledger.lock(out, run.id)
     if not ledger.take(lock):
         return Outcome("busy")
     stack.callback(lock.release)
-    if run.path(out).exists():
+    if job.is_done():
         ledger.forget(out, run)
         return Outcome("done", "done by another command")
     ledger.failure_path(out, run.id).unlink(missing_ok=True)
@@ -153,6 +162,9 @@ class _Attempt:
         self.saved_at, self.cost = time.monotonic(), 0.0  # of the last checkpoint
         self.tried_inside = self.refused = False  # likewise
         self.said: set[str] = set()
+        self.stream: Stream | None = None
+        self.streaming = job.tensorboard is not None
+        self.unkept: CannotKeepError | None = None
 
     def make(self, agent_class: type) -> Outcome:
         try:
@@ -178,9 +190,12 @@ class _Attempt:
     def _close(self) -> None:
         """An error here must not hide the run's own, nor fail a run that is stored."""
         try:
-            if self.state:
-                with stopping.interruptible():
-                    self.state.life.close()
+            with contextlib.ExitStack() as stack:
+                if self.stream:
+                    stack.callback(self.stream.close)
+                if self.state:
+                    with stopping.interruptible():
+                        self.state.life.close()
         except Exception as error:
             self._say(f"raised {error!r} while it was being closed")
 
@@ -202,6 +217,9 @@ class _Attempt:
         if saved is None:
             return None
         state, generators, noted = saved
+        if self.job.keeper and self.job.keeper.lacks(before=state.life.position):
+            self._say("starts again, because the agents of its earlier tasks were not kept")
+            return None
         if changed := self.watch.go_on_from(noted, self.run.entry.inputs):
             self._say(f"starts again, because {listed(changed)} changed")
             return None
@@ -214,6 +232,8 @@ class _Attempt:
         with stopping.interruptible():
             state = self.state = self._resume() or _State(Life(self.run, agent_class))
         life, deadline = state.life, time.monotonic() + self.job.stop_after
+        if self.job.keeper and not life.steps:
+            self.job.keeper.require_possible(life.agent)
         while True:
             progress = Progress(life.progress, life.position, life.steps, life.recorder.recent)
             self.report(self.run.id, progress)
@@ -222,6 +242,7 @@ class _Attempt:
                 life.advance(min(REPORT_SECONDS, self.job.checkpoint_every or math.inf))
             state.seconds += time.perf_counter() - wall
             state.cpu_seconds += time.process_time() - cpu
+            self._pass_on(life)
             if life.finished:
                 return True
             if stopping.requested():
@@ -232,6 +253,22 @@ class _Attempt:
             due = self._is_due(life.between_tasks) or (overdue and not self.refused)
             if due and self._save(state) and overdue:  # what cannot be saved must go on
                 return False
+
+    def _pass_on(self, life: Life) -> None:
+        """To TensorBoard and to the kept files. If either fails, the run still goes on."""
+        if self.streaming and self.job.tensorboard:
+            try:
+                with isolated():
+                    self.stream = self.stream or Stream(self.run, self.job.tensorboard)
+                    self.stream.update(life.recorder.tables, life.finished)
+            except OSError as error:
+                self.streaming = False
+                self._say(f"no longer writes for TensorBoard ({error})")
+        if self.job.keeper and life.between_tasks:
+            try:
+                self.job.keeper.save(life.position - 1, life.agent)
+            except CannotKeepError as error:
+                self.unkept = error
 
     def _is_due(self, between_tasks: bool) -> bool:
         """A boundary's checkpoint is what a later one falls back on, so it must not lag far."""
@@ -265,10 +302,15 @@ class _Attempt:
         try:
             for partial in path.parent.glob(f".{path.name}.*"):
                 partial.unlink()
-            store.write(table, path)
+            if not (self.job.keeper and path.exists()):
+                store.write(table, path)
+            elif store.measurements(table) != store.measurements(store.read(path)):
+                self._say("did not repeat, so its kept agent is not the one that was scored")
         except OSError as error:
             text = f"cannot be stored ({error}). Make room, and repeat the command."
             return Outcome("failed", text, blameless=True)
         ledger.forget(self.job.out, self.run)
         self.checkpoint.remove()
+        if self.unkept:
+            return Outcome("failed", f"is stored, but not its agent. {self.unkept}")
         return Outcome("done", f"done in {state.seconds:.1f} s")

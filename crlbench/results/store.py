@@ -82,6 +82,7 @@ TABLES = {
         "text": _TEXT,
     },
 }
+MEASURED = ("curves", "evaluations", "distances")  # diagnostics may hold an agent's own timings
 
 
 def as_table(records: list[dict[str, Any]]) -> pa.Table:
@@ -137,6 +138,10 @@ def read(path: Path) -> pa.Table:
             "Move it out of the folder; the command that made it will then redo its runs."
         ) from None
     return table
+
+
+def measurements(table: pa.Table) -> list[dict[str, Any]]:
+    return table.select(MEASURED).to_pylist()
 
 
 def _count_values(metadata: pq.FileMetaData) -> int:

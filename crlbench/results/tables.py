@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from ..core.errors import UsageError
 from . import store
+from .store import MEASURED
 
 BATCH = 100
-MEASURED = ("curves", "evaluations", "distances")  # diagnostics may hold an agent's own timings
 
 
 @dataclass(frozen=True, repr=False)

@@ -48,6 +48,8 @@ def _opening(game: str, mode: int) -> tuple[ALEState, Array]:
 class Atari(gym.Env[Array, Any]):
     """An episode is a whole game, which succeeds once its raw score reaches `threshold`."""
 
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 15}
+
     def __init__(
         self,
         game: str,
@@ -115,6 +117,9 @@ class Atari(gym.Env[Array, Any]):
         earlier = self.ale.getScreenRGB()
         points += sum(map(act, frames[last_part:]))
         return points, np.maximum(earlier, self.ale.getScreenRGB(), out=earlier)
+
+    def render(self) -> Any:
+        return self.ale.getScreenRGB()
 
     def _info(self) -> dict[str, Any]:
         return {

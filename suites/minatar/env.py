@@ -7,6 +7,7 @@ import numpy as np
 from minatar import Environment
 
 from crlbench import Array
+from crlbench.core.pictures import draw_grid
 
 CHANNELS = 7  # enough for every game but Seaquest
 
@@ -14,7 +15,12 @@ CHANNELS = 7  # enough for every game but Seaquest
 class MinAtar(gym.Env[Array, Any]):
     """All six actions, sticky actions 0.1, no difficulty ramp, and channels padded with zeros."""
 
-    def __init__(self, game: str, channels: int | None = None) -> None:
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 12}
+
+    def __init__(
+        self, game: str, channels: int | None = None, render_mode: str | None = None
+    ) -> None:
+        self.render_mode = render_mode
         self.game = Environment(game, sticky_action_prob=0.1, difficulty_ramping=False)
         self.shape = (10, 10, channels or max(CHANNELS, self.game.n_channels))
         if self.shape[2] < self.game.n_channels:
@@ -35,6 +41,10 @@ class MinAtar(gym.Env[Array, Any]):
     def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         reward, terminated = self.game.act(action)
         return self._observation(), float(reward), bool(terminated), False, {}
+
+    def render(self) -> Any:
+        """What the agent sees, with a colour for each channel."""
+        return draw_grid(self._observation())
 
     def _observation(self) -> Array:
         padded = np.zeros(self.shape, bool)

@@ -12,6 +12,7 @@ from ...core.files import read_declaration
 from ...core.run import Entry, Run
 from ...jobs import tuning_log
 from ...jobs.dispatch import complete
+from ...jobs.extras import Extras
 from ...jobs.placement import Placement
 from ...jobs.reuse import settled
 from ...reports import printable
@@ -51,13 +52,15 @@ def run(
     replace: bool = False,
     device: str = "auto",
     out: str | Path = "results",
+    keep: bool | str = False,
+    tensorboard: str | Path | None = None,
     quiet: bool = False,
     **placement: Any,
 ) -> Outcome:
     """Tune and run a paper file's agents, then write its tables and figures.
 
     `only` keeps some of the agents, and writes no tables or figures. `submit_to` is a clone of
-    crlbench, on whose boards the entries are put. `placement` is as for `evaluate`.
+    crlbench, on whose boards the entries are put. The other keywords are `evaluate`'s.
     Raises UsageError before any training, or RunError once all else is done.
     """
     file, out, where = Path(file), Path(out), Placement(**placement)
@@ -71,7 +74,7 @@ def run(
     publisher = None if submit_to is None else Publisher(paper, Path(submit_to), replace)
     if publisher:
         publisher.prepare(file, [one for one in contenders if not one.declared.published])
-    work = _Work(out, where, quiet, borrow=publisher is None)
+    work = _Work(out, where, quiet, borrow=publisher is None, extras=Extras(keep, tensorboard))
     outcome = Outcome(work.survey(contenders))
     if dry_run:
         return outcome
@@ -102,6 +105,7 @@ class _Work:
     where: Placement
     quiet: bool
     borrow: bool  # whether published runs stand in for her own
+    extras: Extras
     problems: list[str] = field(default_factory=list)
     trials: dict[Contender, list[list[Run]]] = field(default_factory=dict)  # of each candidate
 
@@ -154,7 +158,7 @@ class _Work:
         self._tune([one for one in contenders if one in self.trials])
         if runs := [run for one in contenders for run in self._runs(one)]:
             try:
-                complete(runs, self.out, self.where, self.quiet)
+                complete(runs, self.out, self.where, self.quiet, self.extras)
             except RunError as error:
                 if error.blameless or error.results is None:
                     raise

@@ -60,7 +60,8 @@ def _send(client: distributed.Client, job: Job) -> Any:
     trip = replace(job, stop_after=job.checkpoint_every or TRIP_SECONDS)
     # Two commands that ask for the same trip get one task, since Dask knows tasks by their keys.
     state = [content[: checkpoint.DIGEST_BYTES].hex() for content in saved.values()]
-    key = f"crlbench-{digest(job.run.id, job.run.entry.public.device, state)}"
+    extras = job.keeper and job.keeper.paths, job.tensorboard
+    key = f"crlbench-{digest(job.run.id, job.run.entry.public.device, state, extras)}"
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         return client.submit(_Trip(cloudpickle.dumps(trip), saved, key), key=key)

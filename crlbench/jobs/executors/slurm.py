@@ -103,7 +103,7 @@ def _submit(jobs: Sequence[Job], options: dict[str, Any]) -> dict[str, str]:
 
 
 def _wait(jobs: Sequence[Job], slurm_jobs: dict[str, str], report: Report) -> None:
-    out, left = jobs[0].out, {job.run.id: job.run for job in jobs}
+    out, left = jobs[0].out, {job.run.id: job for job in jobs}
     ended: set[str] = set()
     pause = 1.0
     while left:
@@ -113,9 +113,9 @@ def _wait(jobs: Sequence[Job], slurm_jobs: dict[str, str], report: Report) -> No
                 return
             time.sleep(local.POLL_SECONDS)
         pause = min(pause * 1.2, LONGEST_POLL)
-        for run_id, run in list(left.items()):
-            failure = ledger.failure_path(out, run_id)
-            if run.path(out).exists():
+        for run_id, job in list(left.items()):
+            run, failure = job.run, ledger.failure_path(out, run_id)
+            if job.is_done():
                 outcome = Outcome("done", "done")
             elif failure.exists():
                 outcome = Outcome("failed", failure.read_text("utf-8").removeprefix(f"{run}: "))
