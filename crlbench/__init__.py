@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .commands.evaluate import evaluate
     from .commands.leaderboard import leaderboard
     from .commands.run import run
+    from .commands.site import site
     from .commands.status import status
     from .commands.tune import tune
     from .commands.watch import watch
@@ -51,6 +52,7 @@ __all__ = [
     "load_suite",
     "plot",
     "run",
+    "site",
     "status",
     "tune",
     "watch",
@@ -77,6 +79,7 @@ _HOMES = {
     "core.protocol": ["Agent", "Array", "Policy", "Spec", "Step", "Truth"],
     "core.suite_files": ["list_suites", "load_suite"],
     "commands.run": ["run"],
+    "commands.site": ["site"],
     "commands.watch": ["watch"],
     "jobs.keeping": ["load_agent"],
     "mdp": ["MDP"],

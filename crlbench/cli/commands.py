@@ -70,11 +70,19 @@ def _show_runs(results: "Results", suite: "Suite", budget: str, out: Path) -> No
     _say(f"The runs are in {out}.")
 
 
-def leaderboard(format: str, needs: list[str], **options: Any) -> None:
+def leaderboard(format: str, needs: list[str], rename: list[list[str]], **options: Any) -> None:
     from ..commands.leaderboard import leaderboard
 
     told = [one.strip() for given in needs for one in given.split(",")]
-    print(leaderboard(needs=told, **options).render(format), end="")
+    layout = {key: options.pop(key) for key in ("columns", "label", "caption")}
+    board = leaderboard(needs=told, names=dict(map(tuple, rename)), **options)
+    print(board.render(format, **layout), end="")
+
+
+def site(**options: Any) -> None:
+    from ..commands.site import site
+
+    print(f"Open {site(**options)}")
 
 
 def listing(agent: str | None, suite: str, budget: str) -> None:
@@ -191,6 +199,7 @@ COMMANDS: dict[str, Any] = {
     "run": run,
     "status": status,
     "leaderboard": leaderboard,
+    "site": site,
     "list": listing,
     "new-agent": new_agent,
     "check": check,

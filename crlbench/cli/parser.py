@@ -177,6 +177,14 @@ def build_parser() -> Parser:
     add("--further", action="store_true", help="add the further scores, such as retention")
     add("--statistic", choices=["mean", "iqm"], default="mean", help="iqm: interquartile mean")
     add("--no-published", dest="published", action="store_false", help="your entries alone")
+    add("--rename", **REPEATED, nargs=2, metavar=("ENTRY", "NAME"), help="in the table; may repeat")
+    add("--column", **REPEATED, dest="columns", metavar="KEY[=TITLE]", help="LaTeX's; may repeat")
+    add("--label", help="of the LaTeX table (tab:SUITE-BUDGET)")
+    add("--caption", help="of the LaTeX table, in place of the notes on how to read it")
+
+    add = command("site", "write every board as one static website")
+    add("--out", type=path, required=True, metavar="DIR", help="the folder to write")
+    add("--results", **SHARED["--results"] | {"help": "show these runs of yours too; may repeat"})
 
     add = command("list", "show the agents and suites, and what runs where")
     add("--agent", help="show this agent's settings instead")

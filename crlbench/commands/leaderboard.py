@@ -1,7 +1,7 @@
 """`leaderboard`: the published entries beside the user's own."""
 
 import typing
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 
@@ -28,9 +28,20 @@ Folders = str | Path | Iterable[str | Path] | Results | None
 class Leaderboard(Board):
     """A board that can show itself."""
 
-    def render(self, format: str = "table") -> str:
-        """As "table", "markdown", "csv", "json", "latex" or "html"."""
-        return render(self, format)
+    def render(
+        self,
+        format: str = "table",
+        *,
+        columns: Sequence[str] = (),
+        label: str | None = None,
+        caption: str | None = None,
+    ) -> str:
+        """As "table", "markdown", "csv", "json", "latex" or "html".
+
+        The keywords are for LaTeX. Each of `columns` is a key of the JSON form, or "KEY=TITLE".
+        """
+        columns = [columns] if isinstance(columns, str) else columns
+        return render(self, format, columns=columns, label=label, caption=caption)
 
     def to_polars(self) -> pl.DataFrame:
         """One row an entry, with the columns of the CSV and JSON forms."""
@@ -54,6 +65,7 @@ def leaderboard(
     needs: str | Collection[str] = (),
     pairs: Collection[tuple[int, int]] | None = None,
     max_state: int | str | None = None,
+    names: Mapping[str, str] | None = None,
     statistic: Statistic = "mean",
     further: bool = False,
 ) -> Leaderboard:
@@ -62,6 +74,7 @@ def leaderboard(
     `published` may name a checkout's leaderboards folder. `agents` keeps only those entries,
     `needs` those that are told such things, and `pairs` the runs with those sequences and seeds.
     `max_state` keeps those whose measured state is no larger: bytes, or a size such as "20MB".
+    `names` gives entries other names to be shown under.
     """
     suite = load_suite(suite)
     needs = [needs] if isinstance(needs, str) else needs
@@ -75,17 +88,31 @@ def leaderboard(
         folder = suite.board_folder(root, budget)
         files = result_files(folder) if folder.is_dir() else []
         add_runs(board, read_files(files), pairs, published=True)
-    add_runs(board, _local(results), pairs, published=False)
+    add_runs(board, local_results(results), pairs, published=False)
     board.rows = [row for row in board.rows if not needs or row.fact("needs") in needs]
     label_rows(board.rows)
     if agents:
         named = [agents] if isinstance(agents, str) else agents
         board.rows = list(dict.fromkeys(map(board.find, named)))
+    board.asides = list(board.notes)
+    _rename(board, names or {})
     if max_state is not None:
         _keep_within(board, max_state)
     rank_rows(board)
     board.notes = caveats(board) + board.notes
     return board
+
+
+def _rename(board: Board, names: Mapping[str, str]) -> None:
+    for row, name in [(board.find(entry), name.strip()) for entry, name in names.items()]:
+        if not name:
+            raise UsageError(f"The new name of {row.label} is empty.")
+        row.label = name
+        row.card = row.card and row.card.model_copy(update={"name": name})
+    labels = [row.label for row in board.rows]
+    for name in names.values():
+        if labels.count(name.strip()) > 1:
+            raise UsageError(f"Two entries would be named {name.strip()!r}.")
 
 
 def _keep_within(board: Board, max_state: int | str) -> None:
@@ -100,7 +127,7 @@ def _keep_within(board: Board, max_state: int | str) -> None:
         board.notes.append(f"Left out, since no size of state is recorded: {listed(unknown_size)}.")
 
 
-def _local(results: Folders) -> Results:
+def local_results(results: Folders) -> Results:
     if isinstance(results, Results):
         return results
     if results is None:

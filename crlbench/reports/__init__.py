@@ -1,9 +1,9 @@
 """Tables, plots and pages, all made from a `Board`."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from ..core.errors import unknown
+from ..core.errors import UsageError, unknown
 
 if TYPE_CHECKING:
     from ..scoring.board import Board
@@ -26,8 +26,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else "�" for char in text)
 
 
-def render(board: "Board", format: str) -> str:
+def render(board: "Board", format: str, **options: Any) -> str:
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
+    options = {key: value for key, value in options.items() if value not in (None, (), [])}
+    if options and format != "latex":
+        raise UsageError(f"Only a LaTeX table has a choice of {' and '.join(options)}.")
     module, function = FORMATS[format]
-    return getattr(import_module(f".{module}", __name__), function)(board)
+    return getattr(import_module(f".{module}", __name__), function)(board, **options)

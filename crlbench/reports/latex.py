@@ -1,10 +1,16 @@
 """booktabs tables that compile with pdflatex and no other package."""
 
+import re
 import unicodedata
+from collections.abc import Sequence
 
+from ..core.errors import UsageError
+from ..core.files import slug
 from ..scoring.board import Board
-from .tables import MISSING, Cell, Column, Table, heading, notes, tables
+from . import printable
+from .tables import Cell, Column, Table, chosen_table, heading, notes, score_columns, trust_line
 
+BOLD = "Bold marks the best learner in a column, and those that no other is clearly above."
 SPECIAL = {char: f"\\{char}" for char in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -18,6 +24,7 @@ SPECIAL = {char: f"\\{char}" for char in "#$%&_{}"} | {
     "[": "{[}",  # or it would be read as an option of \\
     "*": "{*}",
     "±": r"$\pm$",
+    "−": "$-$",
     "–": "--",
     "—": "---",
     "’": "'",
@@ -53,30 +60,46 @@ def _character(char: str) -> str:
     return f"{{[}}U+{ord(char):04X}]"  # pdflatex has no glyph for it
 
 
-def board_latex(board: Board) -> str:
-    found = tables(board, narrow=True)
-    parts = [r"% Needs \usepackage{booktabs}."]
-    for table in found:
-        caption = [
-            f"{table.title} ({heading(board)}).",
-            *(notes(board) if table is found[0] else []),
-        ]
-        parts.append(_table(table, escape(" ".join(caption))))
-    return "\n\n".join(parts) + "\n"
+def board_latex(
+    board: Board, columns: Sequence[str] = (), label: str | None = None, caption: str | None = None
+) -> str:
+    """One table. Each of `columns` is a key of the JSON form, or KEY=TITLE."""
+    label = label or f"tab:{slug(board.suite.full_name)}-{slug(board.budget)}"
+    if not re.fullmatch(r"[A-Za-z0-9:._/-]+", label):
+        raise UsageError(f"A label holds letters, digits and :._/- alone, unlike {label!r}.")
+    lines = [r"% Needs \usepackage{booktabs}."]
+    if not board.rows:
+        return "\n".join([*lines, *(f"% {note}" for note in notes(board))]) + "\n"
+    asides = list(map(printable, board.asides))
+    lines += [f"% {note}" for note in asides]
+    chosen = {key.strip(): title.strip() for key, _, title in (x.partition("=") for x in columns)}
+    table = chosen_table(board, chosen)
+    if caption is None:
+        said = [note for note in notes(board) if note not in asides]
+        said += [BOLD] * any(one.best for row in table.rows for one in row)
+        caption = " ".join(filter(None, [f"{heading(board)}.", *said, trust_line(board)]))
+    lines.append(_table(table, printable(caption), label))
+    further = {one.key: "" for one in board.further_metrics if score_columns(board, [one])}
+    if board.further and further and not chosen:
+        more = chosen_table(board, further)
+        lines += ["", _table(more, f"Further scores ({heading(board)}).", f"{label}-further")]
+    return "\n".join(lines) + "\n"
 
 
-def _table(table: Table, caption: str) -> str:
+def _table(table: Table, caption: str, label: str) -> str:
     alignments = "".join(_alignment(table, i) for i in range(len(table.columns)))
     lines = []
     for row in table.rows:
         lines.append([_cell(one, column) for one, column in zip(row, table.columns, strict=True)])
         if any(one.interval for one in row):
-            lines.append([one.interval and rf"{{\scriptsize ${one.interval}$}}" for one in row])
+            lines.append(
+                [one.interval and rf"{{\scriptsize ${_number(one.interval)}$}}" for one in row]
+            )
     return "\n".join(
         [
             r"\begin{table}[htbp]",
             r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-            rf"\caption{{{caption}}}\smallskip",
+            rf"\caption{{{escape(caption)}}}\label{{{label}}}\smallskip",
             rf"\begin{{tabular}}{{{alignments}}}",
             r"\toprule",
             " & ".join(map(_title, table.columns)) + r" \\",
@@ -103,10 +126,12 @@ def _title(column: Column) -> str:
 
 
 def _cell(one: Cell, column: Column) -> str:
-    if not column.numeric or one.text == MISSING:
+    if not column.numeric or not re.fullmatch(r"-?[\d.]+(e[+-]\d+)?", one.text):
         return escape(one.text)
-    if one.error and "e" not in one.text + one.error:
-        return rf"${one.text} \pm {one.error}$"
-    return " ".join(filter(None, [one.text, one.error and rf"$\pm$ {one.error}"])).replace(
-        "-", "$-$"
-    )
+    text = _number(one.text)
+    text = rf"\mathbf{{{text}}}" if one.best else text
+    return rf"${text} \pm {_number(one.error)}$" if one.error else f"${text}$"
+
+
+def _number(text: str) -> str:
+    return re.sub(r"e([+-]\d+)", lambda power: rf"\times 10^{{{int(power[1])}}}", text)

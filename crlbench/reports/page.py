@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+from collections.abc import Mapping, Sequence
 from html import escape
 from importlib import resources
 from string import Template
@@ -15,9 +16,11 @@ from .tables import Cell, Column, Table, heading, notes, tables, trust_line
 
 FIGURES = ("performance", "curves", "plasticity", "warm-up", "profile", "matrix")
 FIGURE_INCHES = 3.9
+GENERATOR = '<meta name="generator" content="crlbench">'
 
 
-def board_html(board: Board) -> str:
+def board_html(board: Board, links: Mapping[str, str] | None = None) -> str:
+    """`links` go above its title, under their texts."""
     found = tables(board)
     parts = list(map(_table, found[:1]))
     if line := trust_line(board):
@@ -28,10 +31,20 @@ def board_html(board: Board) -> str:
         parts += ["<h2>Figures</h2>", '<div class="figures">', *figures, "</div>"]
     if cards := [_card(row.card) for row in board.rows if row.card]:
         parts += ["<h2>Entries</h2>", "<dl>", *cards, "</dl>"]
-    page = (resources.files(__package__) / "page.html").read_text("utf-8")
-    about = escape(printable(board.suite.description))
-    return Template(page).substitute(
-        title=escape(heading(board)), about=about, body="\n".join(parts)
+    return page(heading(board), printable(board.suite.description), parts, links)
+
+
+def page(
+    title: str, about: str, body: Sequence[str], links: Mapping[str, str] | None = None
+) -> str:
+    """`body` is HTML, and the rest is text."""
+    anchors = [f'<a href="{escape(to)}">{escape(text)}</a>' for text, to in (links or {}).items()]
+    return Template((resources.files(__package__) / "page.html").read_text("utf-8")).substitute(
+        generator=GENERATOR,
+        nav=f"<nav>{' '.join(anchors)}</nav>" * bool(anchors),
+        title=escape(title),
+        about=escape(about),
+        body="\n".join(body),
     )
 
 

@@ -1,12 +1,14 @@
 """What a board's tables say, before any format says it."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from ..core.errors import UsageError, unknown
 from ..scoring.board import Board, Row
 from ..scoring.caveats import listed
 from ..scoring.metrics import ACHIEVEMENTS, DISTANCES, Metric
+from ..scoring.ranking import unbeaten
 from ..scoring.statistics import Estimate
 from . import printable
 
@@ -26,6 +28,7 @@ class Cell:
     value: float | None = None  # to sort by
     error: str = ""
     interval: str = ""
+    best: bool = False  # or tied with the best
 
 
 @dataclass(frozen=True)
@@ -60,8 +63,9 @@ def trust_line(board: Board) -> str:
     if math.isfinite(trust.half_width):
         width = _brief(float(f"{trust.half_width:.2g}")).text
         parts.append(f"The median half-width of a paired difference is {width}.")
-    for control, labels in trust.outscored.items():
-        parts.append(f"{control} learns nothing, and still outscores {listed(labels)}.")
+    for control, rows in trust.outscored.items():
+        labels = listed([row.label for row in rows])
+        parts.append(f"{control.label} learns nothing, and still outscores {labels}.")
     return printable(" ".join(parts))
 
 
@@ -157,6 +161,41 @@ def tables(board: Board, narrow: bool = False) -> list[Table]:
     distances = filled(*(metric.key for metric in DISTANCES))
     title = "CF distances, and the cost of a run" if distances else "The cost of a run"
     return [*found, _table(title, agent | distances | filled(*COSTS))]
+
+
+def chosen_table(board: Board, columns: Mapping[str, str]) -> Table:
+    """One table, with the best scores marked. `columns` has a title, or "", for each key.
+
+    With no columns it is the ranking, or the raw scores of a suite that is not calibrated.
+    """
+    facts, scaled = fact_columns(board), [*board.metrics, *board.further_metrics]
+    raw = [*board.raw_metrics, *(one for group in board.measures.values() for one in group)]
+    scores = {metric.key: metric for metric in [*scaled, *raw]}
+    if not columns:
+        main = [one for one in board.metrics if score_columns(board, [one])]
+        ranked = any(row.rank or row.control for row in board.rows)
+        keys = [*["rank"] * ranked, "agent", "needs", "runs"]
+        keys += [one.key for one in main or board.raw_metrics[:SCORES_ACROSS]]
+        columns = dict.fromkeys(keys, "")
+    keys = list(columns)
+    if "agent" not in keys:
+        keys.insert(keys[0] == "rank", "agent")
+    made = []
+    for key in keys:
+        if key in facts:
+            column, cells = facts[key]
+        elif key in scores:
+            metric = scores[key]
+            places = places_of(board) if metric in scaled else None
+            if not (found := score_columns(board, [metric], places)):
+                raise UsageError(f"No entry on this board has a score for {key!r}.")
+            ((column, cells),), best = found.items(), unbeaten(board, metric)
+            cells = [replace(x, best=row in best) for x, row in zip(cells, board.rows, strict=True)]
+        else:
+            raise unknown("column", key, [*facts, *scores])
+        made.append((replace(column, title=printable(columns.get(key) or column.title)), cells))
+    rows = zip(*(cells for _, cells in made), strict=True)
+    return Table("Results", [column for column, _ in made], list(map(list, rows)))
 
 
 def places_of(board: Board) -> int | None:

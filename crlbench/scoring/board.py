@@ -80,7 +80,7 @@ class Trust:
     pairs: int  # of ranked entries
     separated: int  # those that the corrected comparisons tell apart
     half_width: float  # the median, over their differences' 95% intervals; NaN with one run
-    outscored: dict[str, list[str]]  # the learners under each control that learns nothing
+    outscored: dict[Row, list[Row]]  # the learners under each control that learns nothing
 
 
 @dataclass(repr=False)
@@ -93,6 +93,7 @@ class Board:
     statistic: Statistic = "mean"
     further: bool = False  # show the further scores too
     trust: Trust | None = None
+    asides: list[str] = field(default_factory=list)  # the notes that are about her folders
 
     @property
     def metrics(self) -> Sequence[Metric]:

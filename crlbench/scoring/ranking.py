@@ -7,7 +7,7 @@ import typing
 import numpy as np
 
 from . import metrics
-from .board import Board, Row, Status, Trust
+from .board import PAIR, Board, Row, Status, Trust
 from .statistics import all_pairs
 
 
@@ -40,7 +40,7 @@ def rank_rows(board: Board) -> None:
     span = metrics.ranges(board.suite).get(headline.key)
     above, half_widths = all_pairs(headline.direction * scores, span)
     outscored = {
-        control.label: [row.label for row in learners if merit(row) < merit(control)]
+        control: [row for row in learners if merit(row) < merit(control)]
         for control in scored
         if control.control == "learns-nothing"
     }
@@ -48,7 +48,7 @@ def rank_rows(board: Board) -> None:
         pairs=len(half_widths),
         separated=int(above.sum()),
         half_width=float(np.median(half_widths)) if len(half_widths) else math.nan,
-        outscored={control: labels for control, labels in outscored.items() if labels},
+        outscored={control: rows for control, rows in outscored.items() if rows},
     )
     if len(learners) > 1 and not above.any():
         return
@@ -58,3 +58,25 @@ def rank_rows(board: Board) -> None:
             row.rank = 1 + int((merits > merits[i]).sum())
             row.rank_best = 1 + int(above[:, i].sum())
             row.rank_worst = len(learners) - int(above[i].sum())
+
+
+def unbeaten(board: Board, metric: metrics.Metric) -> list[Row]:
+    """The best learner by this score, and its ties: those that no other is clearly above.
+
+    Only those with the same runs as the first learner on the board are judged.
+    """
+    learners = [row for row in board.rows if not row.control and row.estimate(metric.key)]
+
+    def runs(row: Row) -> object:
+        scored = row.scores.drop_nulls(metric.key)
+        return row.fact("suite_hash"), scored.select(PAIR).rows()
+
+    first = runs(learners[0]) if learners else None
+    judged = [row for row in learners if runs(row) == first]
+    rivals = {row.fact("entry_id"): row for row in sorted(judged, key=lambda row: row.published)}
+    scores = np.array([row.values(metric.key).to_numpy() for row in rivals.values()])
+    if len(rivals) < 2 or scores.shape[1] < 2:
+        return []
+    above, _ = all_pairs(metric.direction * scores, metrics.ranges(board.suite).get(metric.key))
+    beaten = dict(zip(rivals, above.any(0), strict=True))
+    return [row for row in judged if not beaten[row.fact("entry_id")]]
