@@ -75,7 +75,9 @@ def board_latex(
     chosen = {key.strip(): title.strip() for key, _, title in (x.partition("=") for x in columns)}
     table = chosen_table(board, chosen)
     if caption is None:
-        said = [note for note in notes(board) if note not in asides]
+        said = [note.removesuffix(".") + "." for note in notes(board) if note not in asides]
+        if len(counts := {len(row.scores) for row in board.rows}) == 1:
+            said.insert(0, f"Runs for each entry: {counts.pop()}.")
         said += [BOLD] * any(one.best for row in table.rows for one in row)
         caption = " ".join(filter(None, [f"{heading(board)}.", *said, trust_line(board)]))
     lines.append(_table(table, printable(caption), label))
@@ -88,13 +90,8 @@ def board_latex(
 
 def _table(table: Table, caption: str, label: str) -> str:
     alignments = "".join(_alignment(table, i) for i in range(len(table.columns)))
-    lines = []
-    for row in table.rows:
-        lines.append([_cell(one, column) for one, column in zip(row, table.columns, strict=True)])
-        if any(one.interval for one in row):
-            lines.append(
-                [one.interval and rf"{{\scriptsize ${_number(one.interval)}$}}" for one in row]
-            )
+    lines = [list(map(_cell, row, table.columns)) for row in table.rows]
+    gap = r" \addlinespace[2pt]" * any(one.interval for row in table.rows for one in row)
     return "\n".join(
         [
             r"\begin{table}[htbp]",
@@ -104,7 +101,7 @@ def _table(table: Table, caption: str, label: str) -> str:
             r"\toprule",
             " & ".join(map(_title, table.columns)) + r" \\",
             r"\midrule",
-            *(" & ".join(line) + r" \\" for line in lines),
+            *(" & ".join(line) + r" \\" + gap for line in lines),
             r"\bottomrule",
             r"\end{tabular}",
             r"\end{table}",
@@ -119,7 +116,7 @@ def _alignment(table: Table, index: int) -> str:
 
 
 def _title(column: Column) -> str:
-    text = escape(column.title)
+    text = "Rank" if column.title == "#" else escape(column.title)
     if column.direction and len(text) > 12 and " " in text:
         text = r"\shortstack[r]{" + r"\\".join(text.split(" ", 1)) + "}"
     return text + {1: r" $\uparrow$", -1: r" $\downarrow$", 0: ""}[column.direction]
@@ -130,6 +127,9 @@ def _cell(one: Cell, column: Column) -> str:
         return escape(one.text)
     text = _number(one.text)
     text = rf"\mathbf{{{text}}}" if one.best else text
+    if one.interval:
+        under = rf"{{\scriptsize ${_number(one.interval)}$}}"
+        return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}${text}$\\{under}\end{{tabular}}"
     return rf"${text} \pm {_number(one.error)}$" if one.error else f"${text}$"
 
 

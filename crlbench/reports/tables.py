@@ -173,10 +173,14 @@ def chosen_table(board: Board, columns: Mapping[str, str]) -> Table:
     scores = {metric.key: metric for metric in [*scaled, *raw]}
     if not columns:
         main = [one for one in board.metrics if score_columns(board, [one])]
-        ranked = any(row.rank or row.control for row in board.rows)
-        keys = [*["rank"] * ranked, "agent", "needs", "runs"]
+        ranked = any(row.rank for row in board.rows)
+        uneven = len({len(row.scores) for row in board.rows}) > 1
+        keys = [*["rank"] * ranked, "agent", "needs", *["runs"] * uneven]
         keys += [one.key for one in main or board.raw_metrics[:SCORES_ACROSS]]
         columns = dict.fromkeys(keys, "")
+    if "rank" not in columns:  # which is where a control is marked otherwise
+        names = (row.label + " (control)" * bool(row.control) for row in board.rows)
+        facts["agent"] = facts["agent"][0], [Cell(printable(name)) for name in names]
     keys = list(columns)
     if "agent" not in keys:
         keys.insert(keys[0] == "rank", "agent")
