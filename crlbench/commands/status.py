@@ -74,7 +74,7 @@ def status(out: str | Path = "results") -> Status:
         wanted |= {run.id for run in runs} if ledger.is_held(out, name) else set()
     unfinished = {i for i, run in asked.items() if not (out / run.entry / run.file).exists()}
     jobs = {i: job for i, job in ledger.slurm_jobs(out).items() if i in unfinished}
-    queue = slurm.queue() if jobs and shutil.which("squeue") else None
+    queue = slurm.queue(jobs.values()) if jobs and shutil.which("squeue") else None
 
     def state(run_id: str) -> tuple[State, str]:
         job, failure = jobs.get(run_id), ledger.failure_path(out, run_id)
@@ -87,6 +87,8 @@ def status(out: str | Path = "results") -> Status:
             return "running", ""
         if run_id in wanted or job in (queue or {}):
             return "waiting", ""
+        if job and slurm.has_appeared(out / asked[run_id].entry / asked[run_id].file):
+            return "done", ""
         if job and queue is not None:
             return "failed", f"Its Slurm job ended first. See {slurm.log_path(out, job)}"
         return "missing", ""

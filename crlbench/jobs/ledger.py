@@ -4,16 +4,20 @@ Results never depend on it. They are written atomically, and a run made twice is
 """
 
 import contextlib
+import errno
+import functools
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 
 from ..core.files import Declaration, digest, write_text
 from ..core.run import Run
 
 FOLDER = ".ledger"
+LEASE_SECONDS = 120.0  # twice as long as NFS may show a file's old time
+NO_FLOCK = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524  # the last is Linux's ENOTSUPP
 
 
 class Asked(Declaration):
@@ -34,11 +38,39 @@ class Request(Declaration):
 
 
 def lock(out: Path, name: str) -> BaseFileLock:
-    """The system frees it when its holder dies, even by kill -9."""
-    return FileLock(out / FOLDER / f"{name}.lock", thread_local=False)
+    """It comes free when its holder dies, even by kill -9.
+
+    Where the disk has no flock, it is a lease: a file that lapses unless its holder renews it.
+    """
+    if _has_flock((out / FOLDER).absolute()):
+        return FileLock(out / FOLDER / f"{name}.lock", thread_local=False)
+    return _lease(out, name)
+
+
+def _lease(out: Path, name: str) -> SoftFileLease:
+    return SoftFileLease(
+        out / FOLDER / f"{name}.lease",
+        lease_duration=LEASE_SECONDS,
+        heartbeat_interval=LEASE_SECONDS / 12,
+        thread_local=False,
+    )
+
+
+@functools.cache
+def _has_flock(folder: Path) -> bool:
+    try:
+        with FileLock(folder / "trial.lock", blocking=False, fallback_to_soft=False):
+            return True
+    except OSError as error:  # which includes a Timeout
+        return error.errno not in NO_FLOCK
 
 
 def take(one: BaseFileLock) -> bool:
+    # By itself, filelock ends another machine's lease only after watching it for the whole term.
+    with contextlib.suppress(FileNotFoundError):
+        path = Path(one.lock_file)
+        if isinstance(one, SoftFileLease) and time.time() - path.stat().st_mtime > LEASE_SECONDS:
+            path.unlink()
     try:
         one.acquire(blocking=False)
     except Timeout:
@@ -47,8 +79,12 @@ def take(one: BaseFileLock) -> bool:
 
 
 def is_held(out: Path, name: str) -> bool:
-    one = lock(out, name)
-    if not Path(one.lock_file).exists():
+    """A cluster's nodes may differ in whether they have flock, so a lease counts on any of them."""
+    if (out / FOLDER / f"{name}.lease").exists():
+        one: BaseFileLock = _lease(out, name)
+    elif (out / FOLDER / f"{name}.lock").exists():
+        one = lock(out, name)
+    else:
         return False
     if free := take(one):
         one.release()

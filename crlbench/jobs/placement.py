@@ -2,6 +2,7 @@
 
 import importlib.util
 import math
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
@@ -10,6 +11,7 @@ from ..core.errors import UsageError, missing_extra, unknown
 
 MAX_COUNT = 1024
 PACKAGES = {"local": None, "slurm": "submitit", "dask": "distributed"}
+MEMORY_OPTIONS = "mem", "mem_per_cpu", "mem_per_gpu"
 ONLY_FOR = {"address": "dask"} | dict.fromkeys(
     ("partition", "time", "memory", "gpus", "sbatch", "detach"), "slurm"
 )
@@ -49,15 +51,23 @@ class Placement:
             self.options(), self.size(), self.minutes()  # each refuses a bad value
 
     def options(self) -> dict[str, str]:
-        """The further options of sbatch."""
+        """The further options of sbatch, with underscores in their names."""
         other = {key.lstrip("_"): value for key, value in dict(self.sbatch).items()}
         for key, value in (other | {"partition": self.partition or "any"}).items():
             if not (re.fullmatch(r"[a-z][a-z_-]*", key) and str(value).isprintable()):
                 raise UsageError(f"sbatch has no option {key!r} with the value {value!r}.")
-        return other
+        return {key.replace("-", "_"): value for key, value in other.items()}
 
-    def size(self) -> str:
-        """The memory of a Slurm job."""
+    def size(self) -> str | None:
+        """The memory of a Slurm job, or None if it is asked for in another way.
+
+        Slurm refuses a job that asks in two ways.
+        """
+        other = [key.replace("_", "-") for key in MEMORY_OPTIONS if key in self.options()]
+        if other and self.memory:
+            raise UsageError(f"Give --memory or --sbatch {other[0]}=..., not both.")
+        if other or (not self.memory and any(x.startswith("SBATCH_MEM_PER_") for x in os.environ)):
+            return None
         if not re.fullmatch(r"[1-9][0-9]*[MGT]B?", memory := (self.memory or "8G").upper()):
             raise UsageError(f"--memory is a size such as 8G or 500M, not {self.memory!r}.")
         return memory

@@ -1,6 +1,12 @@
-"""Job arrays through submitit. Each job stores its own results, so it needs no command to wait."""
+"""Job arrays through submitit. Each job stores its own results, so it needs no command to wait.
 
+A job on another cluster than the default one is named "ID;CLUSTERS", as `sbatch --parsable` does.
+"""
+
+import contextlib
 import getpass
+import os
+import re
 import shlex
 import shutil
 import signal
@@ -8,7 +14,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +29,15 @@ NAME = "crlbench"
 ARRAY_SIZE = 1000  # Slurm's usual limit
 WARNING_SECONDS = 120  # before the time limit, for the checkpoint
 KILL_SECONDS = 900  # how long after SIGTERM Slurm may take to kill a job
-LONGEST_POLL = 30
+FIRST_POLL, LONGEST_POLL = 1.0, 30.0
+DISK_SECONDS = 90  # NFS may go on saying "no such file" for a minute after the file is written
+RETRY_SECONDS = 5
 
 
 def parameters(where: Placement, gpu: bool) -> dict[str, Any]:
     """For submitit, which writes them into a shell script."""
-    gpus = where.gpus or int(gpu)
+    own = any(key.startswith("gpus") for key in where.options())  # such as gpus-per-node
+    gpus = (where.gpus or int(not own)) * gpu
     return {
         "job_name": NAME,
         "partition": where.partition,
@@ -42,19 +51,48 @@ def parameters(where: Placement, gpu: bool) -> dict[str, Any]:
         "wckey": None,
         "setup": [f"export {name}=1" for name in local.THREAD_VARIABLES],
         "additional_parameters": {"requeue": True}
-        | {key.replace("-", "_"): value or True for key, value in where.options().items()},
+        | {key: value or True for key, value in where.options().items()},
     }
 
 
-def queue() -> dict[str, str]:
-    """The state of each of the user's jobs that has not ended."""
-    command = ["squeue", "--noheader", "--array", "--format=%i %T", "--user", getpass.getuser()]
-    if not shutil.which("squeue"):
-        raise UsageError("There is no squeue here. Use a machine that can submit to Slurm.")
-    answer = subprocess.run(command, capture_output=True, text=True)
-    if answer.returncode:
-        raise UsageError(f"squeue failed: {_last_line(answer.stderr)}")
-    return dict(line.split() for line in answer.stdout.splitlines())
+def _needs_gpu(job: Job, where: Placement) -> bool:
+    """A user's own code may use the GPUs that she asks for, whatever its device is."""
+    entry = job.run.entry
+    return entry.public.device != "cpu" or bool(where.gpus and not entry.code.is_reference)
+
+
+def queue(slurm_jobs: Iterable[str]) -> dict[str, str]:
+    """The state of each of the user's jobs that has not ended, on the clusters of these jobs."""
+    # Without --all, it leaves out hidden partitions. The SQUEUE_ variables are further filters.
+    command = ["squeue", "--all", "--noheader", "--array", "--format=%i %T"]
+    variables = {name: x for name, x in os.environ.items() if not name.startswith("SQUEUE_")}
+    states = {}
+    for clusters in {job.partition(";")[2] for job in slurm_jobs}:
+        which = ["--user", getpass.getuser(), *[f"--clusters={clusters}"] * bool(clusters)]
+        answer = subprocess.run(command + which, capture_output=True, text=True, env=variables)
+        if answer.returncode:
+            raise UsageError(f"squeue failed: {_last_line(answer.stderr)}")
+        for number, state in re.findall(r"^(\d\S*) (\S+)$", answer.stdout, re.M):
+            states[_named(number, clusters)] = state
+    return states
+
+
+def _named(number: str, clusters: str) -> str:
+    return f"{number};{clusters}" if clusters else number
+
+
+def _clusters(options: dict[str, Any]) -> str:
+    """Those to which sbatch sends a job with these options, or "" for the default one."""
+    asked = [options.get("clusters"), options.get("cluster")]
+    asked += [os.environ.get("SBATCH_CLUSTERS"), os.environ.get("SLURM_CLUSTERS")]
+    return str(next(filter(None, asked), ""))
+
+
+def has_appeared(path: Path) -> bool:
+    """Opening a folder makes NFS ask its server whether the folder has changed."""
+    with contextlib.suppress(OSError):
+        os.close(os.open(path.parent, os.O_RDONLY))
+    return path.exists()
 
 
 def _last_line(text: str) -> str:
@@ -62,19 +100,23 @@ def _last_line(text: str) -> str:
 
 
 def log_path(out: Path, slurm_job: str) -> Path:
-    return out / FOLDER / f"{slurm_job}_0_log.out"
+    return out / FOLDER / f"{slurm_job.partition(';')[0]}_0_log.out"
 
 
 def run_jobs(jobs: Sequence[Job], where: Placement, report: Report, say: Say) -> None:
     out = jobs[0].out
     if "%" in str(out):
         raise UsageError(f"Slurm reads % in a path as a pattern. Choose another --out than {out}.")
+    if not shutil.which("squeue"):
+        raise UsageError("There is no squeue here. Use a machine that can submit to Slurm.")
     with ledger.lock(out, "slurm"):  # so that two commands do not submit one run
-        alive = queue()
-        held = {run: job for run, job in ledger.slurm_jobs(out).items() if job in alive}
+        wanted = {job.run.id for job in jobs}
+        earlier = {run: job for run, job in ledger.slurm_jobs(out).items() if run in wanted}
+        alive = queue(earlier.values())
+        held = {run: job for run, job in earlier.items() if job in alive}
         fresh = [job for job in jobs if job.run.id not in held]
         for gpu in (False, True):
-            alike = [job for job in fresh if (job.run.entry.public.device != "cpu") == gpu]
+            alike = [job for job in fresh if _needs_gpu(job, where) == gpu]
             for start in range(0, len(alike), ARRAY_SIZE):
                 held |= _submit(alike[start : start + ARRAY_SIZE], parameters(where, gpu))
     total, new = len(jobs), len(fresh)
@@ -97,15 +139,16 @@ def _submit(jobs: Sequence[Job], options: dict[str, Any]) -> dict[str, str]:
         submitted = executor.submit_array([_Task(job) for job in jobs])
     except submitit.core.utils.FailedJobError as error:
         raise UsageError(f"Slurm refused the jobs. {_last_line(str(error))}") from None
-    ids = {run.id: one.job_id for run, one in zip(runs, submitted, strict=True)}
+    clusters = _clusters(options["additional_parameters"])
+    ids = {run.id: _named(one.job_id, clusters) for run, one in zip(runs, submitted, strict=True)}
     ledger.note_request(out, runs, ids)
     return ids
 
 
 def _wait(jobs: Sequence[Job], slurm_jobs: dict[str, str], report: Report) -> None:
     out, left = jobs[0].out, {job.run.id: job for job in jobs}
-    ended: set[str] = set()
-    pause = 1.0
+    ended: dict[str, float] = {}  # when each run's job was first missed in the queue
+    pause = FIRST_POLL
     while left:
         deadline = time.monotonic() + pause
         while time.monotonic() < deadline:
@@ -115,11 +158,12 @@ def _wait(jobs: Sequence[Job], slurm_jobs: dict[str, str], report: Report) -> No
         pause = min(pause * 1.2, LONGEST_POLL)
         for run_id, job in list(left.items()):
             run, failure = job.run, ledger.failure_path(out, run_id)
-            if job.is_done():
+            exists = has_appeared if run_id in ended else Path.exists
+            if exists(run.path(out)) and job.is_done():
                 outcome = Outcome("done", "done")
-            elif failure.exists():
+            elif exists(failure):
                 outcome = Outcome("failed", failure.read_text("utf-8").removeprefix(f"{run}: "))
-            elif run_id in ended:  # since the last poll, so a shared disk has had time to catch up
+            elif run_id in ended and deadline - ended[run_id] > DISK_SECONDS:
                 log = log_path(out, slurm_jobs[run_id])
                 outcome = Outcome("failed", f"failed: its Slurm job ended first. See {log}", True)
             else:
@@ -127,10 +171,11 @@ def _wait(jobs: Sequence[Job], slurm_jobs: dict[str, str], report: Report) -> No
             del left[run_id]
             report(run_id, outcome)
         try:
-            alive = queue() if left else {}
+            alive = queue(slurm_jobs[run_id] for run_id in left)
         except UsageError:  # a busy controller times out now and then
             continue
-        ended = {run_id for run_id in left if slurm_jobs[run_id] not in alive}
+        now = time.monotonic()
+        ended = {one: ended.get(one, now) for one in left if slurm_jobs[one] not in alive}
 
 
 class _Task:
@@ -174,7 +219,15 @@ def _requeue_when_warned(job: Job, saved: threading.Event) -> None:
         print("Not requeueing, since nothing could be saved. Give a longer --time.", flush=True)
     else:
         print("Requeueing", flush=True)
-        subprocess.run(["scontrol", "requeue", submitit.JobEnvironment().job_id], check=True)
+        requeue(submitit.JobEnvironment().job_id)
+
+
+def requeue(slurm_job: str) -> None:
+    """A busy controller times out, so it asks until Slurm agrees or begins to end the job."""
+    while subprocess.run(["scontrol", "requeue", slurm_job]).returncode:
+        time.sleep(RETRY_SECONDS)
+        if signal.SIGTERM in stopping.received:  # asking again could revive a cancelled job
+            return
 
 
 def _saved(job: Job) -> object:
