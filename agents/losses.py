@@ -32,9 +32,12 @@ def one_hot(actions: Any, count: int) -> Array:
 
 def taken(values: Any, actions: Any) -> Any:
     """Q(s, a) for each sample's own action."""
-    if not isinstance(values, np.ndarray):
+    if isinstance(values, np.ndarray):
+        return np.take_along_axis(values, actions[..., None], -1)[..., 0]
+    if values.is_cpu:
         return values.gather(-1, actions[..., None])[..., 0]
-    return np.take_along_axis(values, actions[..., None], -1)[..., 0]
+    # The gradient of `gather` is a scatter, whose deterministic form can break a CUDA graph.
+    return values.where(one_hot(actions, values.shape[-1]) > 0, 0).sum(-1)
 
 
 def squared_error(values: Array, actions: Array, targets: Array) -> Array:

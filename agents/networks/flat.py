@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from crlbench import Array
 
@@ -67,15 +68,13 @@ class FlatWeights(Network):
             self.gradient.mul_(self.trainable)
         if max_norm is not None:
             self.gradient.mul_((max_norm / (self.gradient.norm() + 1e-6)).clamp_(max=1))
-        rate = rate.float() if isinstance(rate, Tensor) and rate.is_cuda else float(rate)
+        rate = rate.float() if isinstance(rate, Tensor) and not rate.is_cpu else float(rate)
         if self.adam:
-            self.steps.add_(1)
-            # This is what Adam(fused=True) calls, without its cost for each step.
-            adam: Any = torch._fused_adam_
+            # This is what Adam(fused=True) calls, without the optimiser's cost for each step.
             adam(
                 [self.flat], [self.gradient], [self.mean], [self.square], [], [self.steps],
                 lr=rate, beta1=BETA_1, beta2=BETA_2, eps=self.epsilon, weight_decay=0.0,
-                amsgrad=False, maximize=False,
+                amsgrad=False, maximize=False, fused=True,
             )  # fmt: skip
         else:
             self.flat.sub_(self.gradient.mul_(rate))

@@ -35,8 +35,11 @@ class Dictionary:
 
     def look_up(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Q = Σ_i softmax(cos_i / τ) · V_i over the nearest; their cosines; and which they are."""
-        cosines = functional.linear(functional.normalize(features), self.keys, self.offsets)
-        cosines, nearest = cosines.topk(self.neighbours)
+        query = functional.normalize(features)
+        cosines, nearest = functional.linear(query, self.keys, self.offsets).topk(self.neighbours)
+        if cosines.requires_grad and not cosines.is_cpu:
+            # The gradient of `topk` is a scatter, whose deterministic form can break a CUDA graph.
+            cosines = (query[:, None] * self.keys[nearest]).sum(-1) + self.offsets[nearest]
         weights = (cosines / self.temperature).softmax(1)
         return torch.bmm(weights[:, None], self.values[nearest])[:, 0], cosines, nearest
 

@@ -13,6 +13,7 @@ import sys
 import textwrap
 import time
 import traceback
+import warnings
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -24,7 +25,7 @@ import numpy as np
 from ..core.errors import UsageError
 from ..core.libraries import is_library
 from ..core.protocol import Array, Step
-from ..core.randomness import isolated
+from ..core.randomness import deterministic, isolated
 from ..core.run import Entry, Run
 from ..core.settings import decides_needs
 from ..core.suite import Evaluation, Suite
@@ -105,7 +106,7 @@ def check(
         report.passed += [] if found else [name]
         return not found
 
-    with contextlib.redirect_stdout(sys.stderr), one_thread():
+    with contextlib.redirect_stdout(sys.stderr), deterministic(entry.public.device), one_thread():
         trial = _Trial(entry, cls)
         if not passes("its methods take the right arguments", _signatures(entry, cls)):
             return report
@@ -312,12 +313,22 @@ class _Trial:
             )
 
     def repeats(self) -> Iterator[Finding]:
-        life = self._live()
+        with warnings.catch_warnings(record=True) as warned:
+            warnings.simplefilter("always")
+            life = self._live()
+        # PyTorch names each operation that it cannot make deterministic.
+        said = (str(one.message) for one in warned if "use_deterministic" in str(one.message))
         if (task := self._strayed(life)) is not None:
             yield Finding(
                 f"{named(self.entry.suite, task)} played two ways with the same seed and actions, "
                 "so the agent cannot be checked further on it.",
                 USE_THE_SEED,
+            )
+        elif self._differs(life) and (cause := next(said, None)):
+            yield Finding(
+                f"It does not repeat on this GPU, because {cause.partition(', but')[0]}.",
+                "Use another operation there, or accept that a repeated or resumed run differs. "
+                "To check the rest, give --device cpu.",
             )
         elif self._differs(life):
             yield Finding(

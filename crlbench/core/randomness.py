@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import os
 import random
 import sys
 from collections.abc import Callable, Collection, Iterator
@@ -42,9 +43,34 @@ def restore_globals(state: dict[str, Any]) -> None:
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
     if "torch" in state:
-        sys.modules["torch"].set_rng_state(state["torch"])
-    if "cuda" in state:
-        sys.modules["torch"].cuda.set_rng_state_all(state["cuda"])
+        torch = importlib.import_module("torch")
+        torch.set_rng_state(state["torch"])
+        if "cuda" in state:  # a checkpoint may come from a machine with more GPUs
+            torch.cuda.set_rng_state_all(state["cuda"][: torch.cuda.device_count()])
+
+
+@contextlib.contextmanager
+def deterministic(device: str) -> Iterator[None]:
+    """On a GPU, choose the algorithms that give the same bits every time.
+
+    An operation that has none still runs, and PyTorch warns of it by name.
+    """
+    if device == "cpu":
+        yield
+        return
+    import torch
+
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # read when cuBLAS first starts
+    if torch.cuda.is_available():
+        torch.cuda.init()  # until then, its generators can be neither saved nor put back
+    before, cudnn = torch.get_deterministic_debug_mode(), torch.backends.cudnn
+    timed, cudnn.benchmark = cudnn.benchmark, False  # it picks a convolution by the clock
+    torch.set_deterministic_debug_mode(before or "warn")
+    try:
+        yield
+    finally:
+        cudnn.benchmark = timed
+        torch.set_deterministic_debug_mode(before)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,8 @@ from typing import Any
 from .. import __version__
 from ..core.files import digest, replacing
 from ..core.run import Run
-from .pickling import OnlyBetweenTasksError, Pickler, Unpickler
+from . import streaming
+from .pickling import OnlyBetweenTasksError
 
 FOLDER = ".checkpoints"
 DIGEST_BYTES = 32
@@ -39,8 +40,7 @@ class Checkpoint:
             with replacing(self.boundary if between_tasks else self.inside) as file:
                 file.seek(DIGEST_BYTES)
                 hashing = _Hashing(file.write)
-                # Streamed, so that large arrays are not copied.
-                Pickler(hashing, self.given, between_tasks).dump(state)
+                streaming.dump(state, hashing, self.given, between_tasks)
                 file.seek(0)
                 file.write(hashing.hash.digest())
             if between_tasks:
@@ -61,7 +61,7 @@ class Checkpoint:
                     continue
                 file.seek(DIGEST_BYTES)
                 try:
-                    return Unpickler(file, self.given).load()
+                    return streaming.load(file, self.given)
                 except Exception as error:
                     complain(f"its checkpoint does not load ({error!r})")
                     self.loads_inside = False

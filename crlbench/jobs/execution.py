@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from ..core.errors import UsageError
 from ..core.inputs import listed
-from ..core.randomness import global_state, isolated, restore_globals
+from ..core.randomness import deterministic, global_state, isolated, restore_globals
 from ..core.run import Run
 from ..core.watching import Watch
 from ..results import store
@@ -169,6 +169,7 @@ class _Attempt:
     def make(self, agent_class: type) -> Outcome:
         try:
             with (
+                deterministic(self.run.entry.public.device),
                 one_thread(),
                 isolated(self.run.stream("globals")),
                 contextlib.ExitStack() as stack,

@@ -110,7 +110,7 @@ def _plan(
         identifying=without_neutral(cls, chosen),
         agent_code=code.version,
     )
-    here = dataclasses.replace(entry.public, device=device if where.executor == "local" else "cpu")
+    here = dataclasses.replace(entry.public, device="cpu")  # so that this process takes no GPU
     _try_building(dataclasses.replace(entry, public=here), cls)
     return entry
 
@@ -180,11 +180,15 @@ def make_grid(
 
 
 def _device(device: str, code: AgentCode, where: Placement) -> str:
-    """ "auto" gives a user's PyTorch agent a GPU if there is one; ours and methods keep the CPU."""
+    """ "auto" gives a user's PyTorch agent a GPU if there is one; ours and methods keep the CPU.
+
+    With --gpus, it gives one to every agent that can use it.
+    """
     if device not in ("auto", "cpu", "cuda") and not (
         device[:5] == "cuda:" and device[5:].isdigit()
     ):
         raise unknown("device", device, ["auto", "cpu", "cuda"])
+    device = "cuda" if device == "auto" and where.gpus else device
     if device == "cpu" or (device == "auto" and (code.is_method or not code.uses_torch)):
         return "cpu"
     if where.executor == "local":
@@ -195,7 +199,7 @@ def _device(device: str, code: AgentCode, where: Placement) -> str:
         if int(device[5:] or 0) >= torch.cuda.device_count():
             raise UsageError(f"PyTorch finds no GPU for --device {device}. Use --device cpu.")
     elif device == "auto":  # this machine's GPUs say nothing of a cluster's
-        return "cuda" if where.gpus else "cpu"
+        return "cpu"
     return device if code.can_use_gpu else "cpu"
 
 

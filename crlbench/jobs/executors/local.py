@@ -89,6 +89,7 @@ def on_workers(
     waiting, events = deque(jobs), Events()
     busy: dict[_Worker, Job] = {}
     idle: list[_Worker] = []
+    gpus = _gpus() if count > 1 and any(map(_takes_any_gpu, jobs)) else [None]
     with contextlib.ExitStack() as stack:
         while (waiting or busy) and not abandoned():
             if stopping.requested():
@@ -96,7 +97,8 @@ def on_workers(
                 for worker in busy:
                     worker.stop()
             while waiting and len(busy) < count:
-                worker = idle.pop() if idle else stack.enter_context(_Worker(events))
+                gpu = min(gpus, key=[worker.gpu for worker in busy].count)
+                worker = idle.pop() if idle else stack.enter_context(_Worker(events, gpu))
                 busy[worker] = waiting.popleft()
                 worker.send(busy[worker])
             try:
@@ -115,6 +117,18 @@ def on_workers(
                     idle.append(worker)
 
 
+def _takes_any_gpu(job: Job) -> bool:
+    return job.run.entry.public.device == "cuda"
+
+
+def _gpus() -> Sequence[str | None]:
+    """The visible GPUs, as CUDA_VISIBLE_DEVICES names them."""
+    import torch
+
+    count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (named.split(",")[:count] if named else [str(i) for i in range(count)]) or [None]
+
+
 def _bury(worker: "_Worker", job: Job, report: Report) -> None:
     status = worker.process.wait()
     text = f"{watchdog.DIED} ({signal.strsignal(-status) if status < 0 else f'status {status}'})."
@@ -124,14 +138,16 @@ def _bury(worker: "_Worker", job: Job, report: Report) -> None:
 
 
 class _Worker:
-    def __init__(self, events: Events) -> None:
+    def __init__(self, events: Events, gpu: str | None) -> None:
+        """It sees only its own GPU, as number 0, so a checkpoint can go on in any worker."""
+        self.gpu, seen = gpu, {} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}
         path = [folder or str(Path.cwd()) for folder in sys.path]
         start = f"import sys; sys.path[:] = {path!r}; from {__name__} import serve; serve()"
         self.process = subprocess.Popen(
             [sys.executable, "-c", start],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | dict.fromkeys(THREAD_VARIABLES, "1"),
+            env=os.environ | dict.fromkeys(THREAD_VARIABLES, "1") | seen,
             start_new_session=True,  # Ctrl-C reaches only the parent, which ends its workers
         )
         self.reader = threading.Thread(target=self._listen, args=(events,), daemon=True)
