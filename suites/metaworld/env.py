@@ -7,12 +7,14 @@ it is copied. Here an episode follows from one seed, so a copy plays the episode
 from typing import Any, Literal
 
 import gymnasium as gym
+import mujoco
 import numpy as np
 from metaworld import env_dict
 
-from crlbench import Array
+from crlbench import Array, UsageError
 
 EPISODE_STEPS = 200
+MUJOCO = "3.3.0"  # Meta-World itself pins this only below Python 3.14
 
 
 class MetaWorld(gym.Env[Array, Array]):
@@ -25,6 +27,11 @@ class MetaWorld(gym.Env[Array, Array]):
         layout: Literal["fixed", "random"],
         layout_seed: int = 0,
     ) -> None:
+        if mujoco.__version__ != MUJOCO:
+            raise UsageError(
+                f"The Meta-World suites have the physics of MuJoCo {MUJOCO}, and this is "
+                f"{mujoco.__version__}. On Python 3.11 to 3.13, pip install mujoco=={MUJOCO}."
+            )
         if f"{task}-v3" not in env_dict.ALL_V3_ENVIRONMENTS:
             raise ValueError(f"Meta-World has no task {task!r}")
         if goal not in ("hidden", "visible") or layout not in ("fixed", "random"):

@@ -109,3 +109,9 @@ def test_every_method_takes_the_same_steps():
 def test_a_wrong_task_is_named():
     with pytest.raises(ValueError, match="no task 'door-slam'"):
         MetaWorld("door-slam", "hidden", "fixed")
+
+
+def test_another_release_of_mujoco_is_refused(monkeypatch):
+    monkeypatch.setattr("mujoco.__version__", "3.5.0")
+    with pytest.raises(crlbench.UsageError, match=r"MuJoCo 3\.3\.0, and this is 3\.5\.0"):
+        crlbench.evaluate("random", "metaworld", budget="smoke")
