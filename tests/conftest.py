@@ -1,6 +1,17 @@
+import compileall
+import copy
+import functools
+import gc
 import os
 import shutil
 import sys
+from pathlib import Path
+
+# Each worker has a core to itself, so a library's further threads would only spin. It reads this
+# when it is first imported.
+for library in ("OMP", "OPENBLAS", "MKL"):
+    os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+gc.set_threshold(50_000)  # importing and compiling make millions of objects that all live on
 
 import pytest
 from hypothesis import settings
@@ -11,6 +22,25 @@ from crlbench.jobs.execution import one_thread
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
+
+
+def pytest_sessionstart(session):
+    """Many tests start Python, which may have been told to write no bytecode of its own."""
+    if not hasattr(session.config, "workerinput"):
+        for name in ("crlbench", "agents", "suites"):
+            compileall.compile_dir(Path(__file__).parents[1] / name, quiet=2)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def each_robot_is_compiled_once():
+    """MuJoCo takes most of a Meta-World test's time to read a model, and none to copy it."""
+    if mujoco := sys.modules.get("mujoco"):
+        read = functools.lru_cache(4)(mujoco.MjModel.from_xml_path)
+        mujoco.MjModel.from_xml_path = staticmethod(lambda path: copy.copy(read(path)))
 
 
 @pytest.fixture(autouse=True)

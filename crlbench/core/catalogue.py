@@ -6,13 +6,13 @@ import re
 import sys
 import traceback
 from dataclasses import dataclass, replace
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint
 from pathlib import Path
 from typing import Any, Literal
 
 from . import user_code
 from .errors import UsageError, unknown
-from .libraries import is_users
+from .libraries import entry_points, is_users
 from .suite import Suite
 from .user_code import Source
 

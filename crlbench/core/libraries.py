@@ -1,9 +1,12 @@
 """Telling a user's own code from the libraries that it uses."""
 
+import contextlib
 import functools
+import os
 import site
 import sys
 import sysconfig
+from importlib import metadata
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parents[1]
@@ -38,6 +41,20 @@ def _installed_in(folder: Path) -> set[str]:
     """What `pip install --target` has put there. An editable install leaves no such record."""
     records = (record.read_text("utf-8") for record in folder.glob("*.dist-info/RECORD"))
     return {line.split(",")[0].split("/")[0] for text in records for line in text.splitlines()}
+
+
+def entry_points(group: str) -> metadata.EntryPoints:
+    """Reading every package's record is slow, so it is done again only after an install."""
+    records = []
+    for folder in sys.path:
+        with contextlib.suppress(OSError), os.scandir(folder or ".") as files:
+            records += [(x.path, x.inode()) for x in files if x.name.endswith("-info")]
+    return _entry_points(group, tuple(records))
+
+
+@functools.lru_cache(32)
+def _entry_points(group: str, records: object) -> metadata.EntryPoints:
+    return metadata.entry_points(group=group)
 
 
 def is_users(module: str | None) -> bool:

@@ -5,11 +5,12 @@ NAME.toml holds a suite's default version, and NAME@N.toml beside it holds any o
 
 import re
 from importlib import resources
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint
 from pathlib import Path
 
 from .errors import UsageError, unknown
 from .files import read_declaration
+from .libraries import entry_points
 from .suite import Suite
 from .user_code import Source
 

@@ -24,7 +24,7 @@ def test_the_same_seed_repeats_exactly_whatever_jobs_is():
     assert_same_tables(alone, shared)
 
 
-def test_every_run_has_one_thread():
+def test_every_run_has_one_thread(monkeypatch, request):
     class Threads(Fixed):
         def diagnostics(self):
             import threadpoolctl
@@ -33,6 +33,14 @@ def test_every_run_has_one_thread():
             pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
             return {"threads": max(torch.get_num_threads(), *pools)}
 
+    import threadpoolctl
+    import torch
+
+    for library in ("OMP", "OPENBLAS", "MKL"):
+        monkeypatch.setenv(f"{library}_NUM_THREADS", "2")
+    request.addfinalizer(threadpoolctl.threadpool_limits(2).restore_original_limits)
+    request.addfinalizer(lambda: torch.set_num_threads(1))
+    torch.set_num_threads(2)
     for jobs in (1, 2):
         results = crlbench.evaluate(Threads, write_suite(), seeds=[1, 2], jobs=jobs, out=f"o{jobs}")
         assert set(results.diagnostics["value"]) == {1}
