@@ -16,13 +16,14 @@ from .tables import Cell, Column, Table, heading, notes, tables, trust_line
 
 FIGURES = ("performance", "curves", "plasticity", "warm-up", "profile", "matrix")
 FIGURE_INCHES = 3.9
+LAST = "Told", "Runs"
 GENERATOR = '<meta name="generator" content="crlbench">'
 
 
 def board_html(board: Board, links: Mapping[str, str] | None = None) -> str:
     """`links` go above its title, under their texts."""
     found = tables(board)
-    parts = list(map(_table, found[:1]))
+    parts = [_table(_scores_first(ranking)) for ranking in found[:1]]
     if line := trust_line(board):
         parts.append(f"<p>{escape(line)}</p>")
     parts += (f'<p class="note">{escape(note)}</p>' for note in notes(board))
@@ -46,6 +47,13 @@ def page(
         about=escape(about),
         body="\n".join(body),
     )
+
+
+def _scores_first(table: Table) -> Table:
+    """So that a phone shows the headline score without scrolling."""
+    order = sorted(range(len(table.columns)), key=lambda i: table.columns[i].title in LAST)
+    rows = [[row[i] for i in order] for row in table.rows]
+    return Table(table.title, [table.columns[i] for i in order], rows)
 
 
 def _table(table: Table) -> str:

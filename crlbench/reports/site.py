@@ -11,10 +11,10 @@ from .page import page
 from .tables import MISSING, fact_columns, places_of, score_columns
 
 ABOUT = (
-    "Continual reinforcement learning. A cell gives an agent's rank on a suite, as the range that "
-    "the runs allow, and under it the suite's headline score. Scores on different suites do not "
-    "compare. A shaded agent may be the best. A control shows what a scale means, and is not "
-    "ranked."
+    "A cell gives an agent's rank on a suite, as the range that the runs allow, and under it the "
+    "suite's headline score. In a shaded cell, no agent is clearly better. A dash means no rank: "
+    "the runs tell no two agents apart, or some are missing. A control shows what a scale means, "
+    "and is not ranked. Scores on different suites cannot be compared."
 )
 
 
@@ -26,7 +26,9 @@ def front_page(boards: Mapping[str, Board]) -> str:
         if board.suite.full_name == board.suite.name and board.trust
     }
     parts = [_matrix({folder: boards[folder] for folder in one}) for one in _families(current)]
-    return page("Leaderboards", ABOUT, [*parts, _every_board(boards)])
+    return page(
+        "Leaderboards of continual reinforcement learning", ABOUT, [*parts, _every_board(boards)]
+    )
 
 
 def _families(boards: Mapping[str, Board]) -> list[list[str]]:
@@ -39,7 +41,11 @@ def _families(boards: Mapping[str, Board]) -> list[list[str]]:
             learners, folders = learners | kin[0], kin[1] + folders
         families.append((learners, folders))
     families.sort(key=lambda family: -len(family[0]))
-    return [sorted(one, key=lambda x: (-len(boards[x].rows), x)) for _, one in families]
+
+    def prominence(folder: str) -> tuple[bool, int, str]:
+        return boards[folder].suite.kind != "retention", -len(boards[folder].rows), folder
+
+    return [sorted(folders, key=prominence) for _, folders in families]
 
 
 def _matrix(boards: Mapping[str, Board]) -> str:
@@ -50,7 +56,7 @@ def _matrix(boards: Mapping[str, Board]) -> str:
     head = [
         f'<th scope="col" class="number">{_link(folder, _name(board))}'
         f"<small>{escape(board.metrics[0].title.lower())}"
-        f"{' ↑' if board.metrics[0].direction > 0 else ' ↓'}</small></th>"
+        f"&nbsp;{'↑' if board.metrics[0].direction > 0 else '↓'}</small></th>"
         for folder, board in boards.items()
     ]
     lines = [
