@@ -33,7 +33,7 @@ def one_hot(actions: Any, count: int) -> Array:
 def taken(values: Any, actions: Any) -> Any:
     """Q(s, a) for each sample's own action."""
     if isinstance(values, np.ndarray):
-        return np.take_along_axis(values, actions[..., None], -1)[..., 0]
+        return values[np.arange(len(values)), actions]
     if values.is_cpu:
         return values.gather(-1, actions[..., None])[..., 0]
     # The gradient of `gather` is a scatter, whose deterministic form can break a CUDA graph.

@@ -1,21 +1,22 @@
 """DQN (Mnih et al., 2015), as MinAtar's continual-learning papers run it."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
 from crlbench import Array, Policy, Spec, Step, UsageError
 
-from ..losses import cross_entropy, largest, one_hot, softmax, squared_error
+from ..losses import cross_entropy, largest, one_hot, softmax, squared_error, taken
 from ..networks import Encoding, Network
-from ..settings import Count, CountOrZero, Fraction, Positive, Presets
+from ..settings import Added, Count, CountOrZero, Fraction, Positive, Presets
 from ..shared.learner import Learner
 from ..shared.policies import LogitPolicy, ValuePolicy
 from ..shared.replay import Replay, Transitions
 from ..shared.spaces import count_actions, require_one_environment
 from ..shared.torch_view import RECENT_STEPS
 from .network import Architecture
+from .window import Window
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -66,6 +67,10 @@ class DQN(Learner):
         anneal_steps: CountOrZero = 2000,  # ε falls from 1 to `epsilon` over these
         filters: Count = 32,
         units: Count = 64,
+        layer_norm: Annotated[bool, Added(False)] = False,  # on the hidden dense layers
+        return_steps: Annotated[Count, Added(1)] = 1,  # n, the rewards in one target
+        advantage: Annotated[Fraction, Added(0.0)] = 0.0,  # α of advantage learning
+        longest_hold: Annotated[Count, Added(1)] = 1,  # the most steps of one random action
     ) -> None:
         self.num_actions = count_actions(spec, "The DQN family")
         require_one_environment(spec, "The DQN family")
@@ -75,11 +80,14 @@ class DQN(Learner):
         self.learning_rate, self.batch_size = learning_rate, batch_size
         self.update_every, self.target_every = update_every, target_every
         self.epsilon, self.anneal_steps = epsilon, anneal_steps
+        self.advantage, self.discount = advantage, spec.discount**return_steps
+        self.longest_hold, self.held_action, self.hold_left = longest_hold, 0, 0
 
-        self.architecture = Architecture(self.encode, self.num_actions, filters, units)
+        self.architecture = Architecture(self.encode, self.num_actions, filters, units, layer_norm)
         self.online = self.architecture.network(self.architecture.initial(self.rng), spec.device)
         self.target = self.online.copy()
         self.replay = Replay(replay_size)
+        self.window = Window(return_steps, spec.discount)
         self.update = self.graphed(self.learn)
         self.annealed_at = anneal_steps  # the step at which ε stops falling
         self.parameter_count = self.online.count
@@ -90,9 +98,15 @@ class DQN(Learner):
         return self.epsilon_greedy(self.greedy_actions(self.encode(observations)))
 
     def epsilon_greedy(self, actions: Array) -> Array:
+        """With probability ε, begin to hold a random action. In εz-greedy (Dabney et al., 2020),
+        it is held for k steps, where P(k) ∝ 1/k², or until the episode ends."""
         left = max(self.annealed_at - self.steps, 0) / max(self.anneal_steps, 1)
-        if self.rng.random() < self.epsilon + (1 - self.epsilon) * left:
-            actions[0] = self.rng.integers(self.num_actions)
+        if not self.hold_left and self.rng.random() < self.epsilon + (1 - self.epsilon) * left:
+            self.held_action, self.hold_left = int(self.rng.integers(self.num_actions)), 1
+            if self.longest_hold > 1:
+                self.hold_left = min(self.rng.zipf(2), self.longest_hold)
+        if self.hold_left:
+            actions[0], self.hold_left = self.held_action, self.hold_left - 1
         return actions
 
     def greedy_actions(self, states: Array) -> Array:
@@ -108,7 +122,10 @@ class DQN(Learner):
 
     def observe(self, step: Step) -> None:
         before, after = self.encode(step.observations), self.encode(step.next_observations)
-        self.replay.add(before, step.actions, step.rewards, after, step.terminated)
+        for transition in self.window.add(before, step, after):
+            self.replay.add(*transition)
+        if self.hold_left and (step.terminated[0] or step.truncated[0]):
+            self.hold_left = 0
         self.latest = before, step.actions
         self.steps += 1
         if self.paused:
@@ -132,15 +149,21 @@ class DQN(Learner):
         self.online.descend(gradient, self.learning_rate)
 
     def targets(self, batch: Transitions) -> Array:
-        """y = r + γ·V(s′), where V is 0 after a termination, but not after a truncation."""
-        return batch.rewards + self.spec.discount * ~batch.terminated * self.next_values(batch)
+        """y = r + γⁿ·V(s′), where V is 0 after a termination, but not after a truncation.
+
+        s′ is n steps after s, and r is the discounted sum of the rewards between them.
+        """
+        return batch.rewards + self.discount * ~batch.terminated * self.next_values(batch)
 
     def next_values(self, batch: Transitions) -> Array:
         """V(s′) = max_a Q_target(s′, a)."""
         return largest(self.target(batch.next_states))
 
     def loss_gradient(self, values: Array, targets: Array, batch: Transitions) -> Array:
-        """∂L/∂Q for L = mean (Q(s, a) − y)²."""
+        """∂L/∂Q for L = mean (Q(s, a) − y)². Advantage learning (Bellemare et al., 2016) first
+        lowers y by α·(max_b Q(s, b) − Q(s, a)), which widens the gaps between actions."""
+        if self.advantage:
+            targets = targets - self.advantage * (largest(values) - taken(values, batch.actions))
         return squared_error(values, batch.actions, targets)
 
     # The moves from which methods make their boundaries
@@ -151,6 +174,7 @@ class DQN(Learner):
 
     def forget(self) -> None:
         self.replay.clear()
+        self.window.clear()
 
     def explore(self, again: bool = True) -> None:
         """Anneal ε from 1 again, or else hold it at `epsilon`."""

@@ -19,10 +19,14 @@ class Architecture:
     """A grid of up to 32×32 gets MinAtar's single 3×3 convolution and one dense layer.
 
     A larger image gets two strided convolutions. Anything else gets two dense layers.
+    With `layer_norm`, each hidden dense layer is normalised before its ReLU.
     """
 
-    def __init__(self, encode: Encoding, outputs: int, filters: int, units: int) -> None:
+    def __init__(
+        self, encode: Encoding, outputs: int, filters: int, units: int, layer_norm: bool = False
+    ) -> None:
         self.encode, self.widths, shape = encode, (filters, units), encode.shape
+        self.layer_norm = layer_norm
         # Weights are [y, x, in, out] in a convolution, [in, out] if dense, [out, in] in the head.
         self.shapes: list[tuple[int, ...]] = []
         self.strides: list[int] = []
@@ -43,6 +47,9 @@ class Architecture:
             scale = (math.prod(shape) // outputs) ** -0.5
             drawn[f"{i}.weight"] = rng.normal(0, math.sqrt(2) * scale, shape).astype(np.float32)
             drawn[f"{i}.bias"] = rng.uniform(-scale, scale, outputs).astype(np.float32)
+            if self.layer_norm and len(self.strides) <= i < len(self.shapes) - 1:
+                drawn[f"{i}.gain"] = np.ones(outputs, np.float32)
+                drawn[f"{i}.shift"] = np.zeros(outputs, np.float32)
         return drawn
 
     def network(self, weights: Mapping[str, Array], device: str) -> Network:
@@ -62,19 +69,23 @@ class Architecture:
         from torch import nn
 
         from ..networks.grid_encoder import GridEncoder
-        from ..networks.layers import Conv, Dense, Head
+        from ..networks.layers import Conv, Dense, Head, layer_norm
 
         arrays = list(weights.values())
-        *hidden, head = zip(arrays[::2], arrays[1::2], strict=True)
-        trunk = nn.Sequential()
-        for (weight, bias), stride in zip(hidden, self.strides, strict=False):
-            trunk.extend([Conv(weight.transpose(3, 2, 0, 1), bias, stride), nn.ReLU()])
-        trunk.append(nn.Flatten())
-        for weight, bias in hidden[len(self.strides) :]:
-            trunk.extend([Dense(weight.T, bias), nn.ReLU()])
+        pairs = zip(arrays[::2], arrays[1::2], strict=True)
+        layers: list[nn.Module] = []
+        for stride in self.strides:
+            weight, bias = next(pairs)
+            layers += [Conv(weight.transpose(3, 2, 0, 1), bias, stride), nn.ReLU()]
+        layers.append(nn.Flatten())
+        for _ in self.shapes[len(self.strides) : -1]:
+            weight, bias = next(pairs)
+            layers.append(Dense(weight.T, bias))
+            layers += [layer_norm(*next(pairs)), nn.ReLU()] if self.layer_norm else [nn.ReLU()]
+        layers.append(Head(*next(pairs)))
         if not self.is_grid:
-            return trunk.append(Head(*head))
+            return nn.Sequential(*layers)
         with torch.random.fork_rng(devices=[]):
             encoder = GridEncoder(spaces.MultiBinary(self.encode.shape), *self.widths)
-        encoder.layers = nn.Sequential(*list(trunk)[:-1])
-        return nn.Sequential(encoder, nn.ReLU(), Head(*head))
+        encoder.layers = nn.Sequential(*layers[:4])
+        return nn.Sequential(encoder, *layers[4:])

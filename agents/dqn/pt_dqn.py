@@ -64,7 +64,7 @@ class PTDQN(Reinitialisable):
 
     def loss_gradient(self, values: Array, targets: Array, batch: Transitions) -> Array:
         """L = mean (P(s, a) + T(s, a) − y)², of which only T learns."""
-        return squared_error(self.permanent(batch.states) + values, batch.actions, targets)
+        return super().loss_gradient(self.permanent(batch.states) + values, targets, batch)
 
     def act(self, observations: Array) -> Array:
         self.consolidate_if_due()

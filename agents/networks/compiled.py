@@ -12,13 +12,16 @@ from .network import BETA_1, BETA_2, Network
 
 CHUNK = 64  # samples at a time when only outputs are wanted; more would leave the cache
 DENSE = 2  # the place of the dense layer's weights among the parts
+SETTLED = 8  # calls without a change, after which it is taken to be frozen, as a target network is
+MOST_KNOWN = 2**17  # states whose outputs a frozen network remembers
 VECTORS = "flat", "mean", "square", "trainable", "extra", "stiffness", "centre"
 
 
 class CompiledNetwork(Network):
     """Its outputs for a state do not depend on the rest of the batch.
 
-    `initial` has the weights and biases of the convolution, the dense layer and the head.
+    `initial` has the weights and biases of the convolution, the dense layer, LayerNorm if there is
+    one, and the head.
     """
 
     def __init__(
@@ -26,7 +29,7 @@ class CompiledNetwork(Network):
     ) -> None:
         super().__init__(initial)
         self.grid, self.module_of = grid, module_of
-        conv, _, dense, _, head, _ = self.shapes.values()
+        conv, _, dense, *_, head, _ = self.shapes.values()
         (*_, self.channels, filters), (self.outputs, units) = conv, head
         self.sizes = dense[0] // filters, filters, units
         self.widths = kernel.widths(filters, units)
@@ -36,6 +39,8 @@ class CompiledNetwork(Network):
 
     def _make_views(self) -> None:
         self.gradient, parts = self.zeros(self.size), list(self.parts.values())
+        if len(parts) == 6:
+            parts[4:4] = [slice(0), slice(0)]  # there is no LayerNorm
         self.layers, self.d_layers = (
             tuple(x[p] for p in parts) for x in (self.flat, self.gradient)
         )
@@ -45,10 +50,33 @@ class CompiledNetwork(Network):
     def zeros(self, size: int) -> Array:
         return kernel.aligned(size)
 
+    def load(self, weights: Array) -> None:
+        super().load(weights)
+        self._forget()
+
+    def _forget(self) -> None:
+        self.calls = 0
+        self.known: dict[bytes, bytes] = {}
+
     def __call__(self, states: Array) -> Array:
+        """While its weights stay as they are, it computes each distinct state only once."""
+        self.calls += 1
+        if self.calls <= SETTLED or self.bindings or not len(states):  # a module can change unseen
+            return self._computed(states)
+        if len(self.known) > MOST_KNOWN:
+            self.known = {}
+        keys, known = _rows(states), self.known
+        if new := {key: i for i, key in enumerate(keys) if key not in known}:
+            outputs = self._computed(states.take(list(new.values()), 0))
+            known.update(zip(new, _rows(outputs), strict=True))
+        found = bytearray().join([known[key] for key in keys])
+        return np.frombuffer(found, np.float32).reshape(len(keys), -1)
+
+    def _computed(self, states: Array) -> Array:
         if len(states) <= CHUNK:
             return self._outputs(states, (False, 1 if len(states) == 1 else CHUNK))
-        return np.concatenate([self(states[i : i + CHUNK]) for i in range(0, len(states), CHUNK)])
+        starts = range(0, len(states), CHUNK)
+        return np.concatenate([self._computed(states[i : i + CHUNK]) for i in starts])
 
     def forward(self, states: Array) -> Array:
         self.batch = len(states)
@@ -72,6 +100,7 @@ class CompiledNetwork(Network):
         The rate and c undo the moments' bias. Without Adam, w ← w − rate·g.
         """
         self.steps += 1
+        self._forget()
         rule = False, float(rate), 1.0
         if self.adam:
             rule = True, float(rate) / (1 - BETA_1**self.steps), (1 - BETA_2**self.steps) ** -0.5
@@ -111,7 +140,7 @@ class CompiledNetwork(Network):
         return [self.module_of(self.named())]
 
     def __getstate__(self) -> dict[str, Any]:
-        remade = "gradient", "layers", "d_layers", "memories", "dense_extra"
+        remade = "gradient", "layers", "d_layers", "memories", "dense_extra", "known", "calls"
         return {name: value for name, value in vars(self).items() if name not in remade}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -120,3 +149,9 @@ class CompiledNetwork(Network):
             aligned[name][:] = state[name]
         super().__setstate__(state | aligned)
         self._make_views()
+        self._forget()
+
+
+def _rows(array: Array) -> list[bytes]:
+    rows = np.ascontiguousarray(array).reshape(len(array), -1)
+    return rows.view(np.dtype((np.void, rows[0].nbytes))).ravel().tolist()

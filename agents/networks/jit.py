@@ -36,6 +36,7 @@ def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 compiled = jit(error_model="numpy", _nrt=False)
+inlined = numba.njit(inline="always", error_model="numpy")
 
 
 class _Files:

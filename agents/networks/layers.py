@@ -13,6 +13,11 @@ def _adopt(layer: nn.Module, weight: Array, bias: Array) -> None:
     layer.weight, layer.bias = (nn.Parameter(torch.from_numpy(x)) for x in (weight, bias))
 
 
+def layer_norm(gain: Array, shift: Array) -> nn.LayerNorm:
+    _adopt(layer := nn.LayerNorm(len(gain), device="meta"), gain, shift)
+    return layer
+
+
 class Conv(nn.Conv2d):
     """Its inputs and outputs have their channels last. The weights are [out, in, y, x]."""
 

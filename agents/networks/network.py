@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 ALIGNMENT = 16  # floats in a cache line
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
+NORM_EPSILON = 1e-5  # of LayerNorm, as in PyTorch
 
 
 class Network:

@@ -15,6 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
+ONE = (0,)  # the width of a vector of LANES numbers
 FLOAT, INT = ir.FloatType(), ir.IntType(32)
 
 
