@@ -28,6 +28,9 @@ def _method(summary: str, cls: str, on: str = "dqn sac ppo") -> list[Form]:
 
 _PARALLEL: dict[str, Any] = {"gpu": True, "parallel": True}
 _BLIND: dict[str, Any] = {"parallel": True, "control": "learns-nothing"}
+_CEILING: dict[str, Any] = {"gpu": True, "control": "ceiling"}
+_EXPERTS = "a separate learner for each task, kept between visits"
+_CLONEX = "clones the policies that ended the earlier tasks"
 _IMAGE, _ROOM = "grid-prediction-image", "minigrid-room"
 _FAME, _PTD, _TD_LAMBDA = (
     "fast and meta learners",
@@ -38,6 +41,10 @@ _FAME, _PTD, _TD_LAMBDA = (
 AGENTS = {
     "random": _forms("uniform random play", "uniform:Random", actions="any", **_BLIND),
     "always-up": _forms("holds UP", ("always_up:AlwaysUp", "atari-freeway"), **_BLIND),
+    "constant": _forms("holds the one action that scores best", "constant:Constant", **_BLIND),
+    "experts": _forms(_EXPERTS, "dqn:Experts", **_CEILING)
+    + _forms(_EXPERTS, "ppo:Experts", parallel=True, **_CEILING)
+    + _forms(_EXPERTS, "sac:Experts", actions="continuous", **_CEILING),
     # Methods
     "reset": _method("learns each task from scratch", "Reset"),
     "finetune": _method("keeps learning with one network", "Finetune"),
@@ -50,6 +57,8 @@ AGENTS = {
     "l2": _method("pulls the weights towards the last task's", "L2"),
     "ewc": _method("that pull, weighted by the Fisher information", "EWC"),
     "mas": _method("that pull, weighted by the outputs' sensitivity", "MAS"),
+    "clear": _method("replays the whole life, and clones its recorded outputs", "CLEAR"),
+    "clonex": _method(_CLONEX, "ClonEx", "dqn ppo") + _method(_CLONEX, "ClonExSAC", "sac"),
     "l2-init": _method("pulls the weights towards their first values", "L2Init"),
     "shrink-perturb": _method("mixes the weights with a fresh draw", "ShrinkPerturb"),
     "redo": _method("recycles dormant units", "ReDo"),

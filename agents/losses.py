@@ -3,6 +3,7 @@
 Every loss is a mean over the samples. Arrays are NumPy's, or PyTorch's inside a CUDA graph.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,21 @@ def taken(values: Any, actions: Any) -> Any:
         return values.gather(-1, actions[..., None])[..., 0]
     # The gradient of `gather` is a scatter, whose deterministic form can break a CUDA graph.
     return values.where(one_hot(actions, values.shape[-1]) > 0, 0).sum(-1)
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], np.ndarray):
+        return np.concatenate(parts)
+    import torch
+
+    return torch.cat(list(parts))
+
+
+def mean_square(values: Array, targets: Array) -> Array:
+    """L = mean (Q(s, a) − y(a))², over the actions too."""
+    return (values - targets) * (2 / (len(values) * values.shape[-1]))
 
 
 def squared_error(values: Array, actions: Array, targets: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from .. import methods
 from ..methods.composition import on_learner
+from ..shared.experts import SeparateLearners
 from ..shared.replay import Transitions as Batch
 from .largebuffer import LargeBuffer
 from .learner import DQN
@@ -14,4 +15,9 @@ PackNet = on_learner(DQN, methods.PackNet)
 Fame = on_learner(DQN, methods.Fame)
 FameGuided = on_learner(DQN, methods.FameGuided)
 
-__all__ = ["DQN", "PTDQN", "Batch", "LargeBuffer"]
+
+class Experts(SeparateLearners, DQN):
+    pass
+
+
+__all__ = ["DQN", "PTDQN", "Batch", "Experts", "LargeBuffer"]

@@ -7,11 +7,21 @@ import numpy as np
 
 from crlbench import Array, Policy, Spec, Step, UsageError
 
-from ..losses import cross_entropy, largest, one_hot, softmax, squared_error, taken
+from ..losses import (
+    cross_entropy,
+    joined,
+    largest,
+    mean_square,
+    one_hot,
+    softmax,
+    squared_error,
+    taken,
+)
 from ..networks import Encoding, Network
 from ..settings import Added, Count, CountOrZero, Fraction, Positive, Presets
 from ..shared.learner import Learner
 from ..shared.policies import LogitPolicy, ValuePolicy
+from ..shared.rehearsal import Samples
 from ..shared.replay import Replay, Transitions
 from ..shared.spaces import count_actions, require_one_environment
 from ..shared.torch_view import RECENT_STEPS
@@ -19,7 +29,7 @@ from .network import Architecture
 from .window import Window
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor, nn
     from torch.distributions import Distribution
 
 
@@ -122,7 +132,8 @@ class DQN(Learner):
 
     def observe(self, step: Step) -> None:
         before, after = self.encode(step.observations), self.encode(step.next_observations)
-        for transition in self.window.add(before, step, after):
+        self.completed = self.window.add(before, step, after)
+        for transition in self.completed:
             self.replay.add(*transition)
         if self.hold_left and (step.terminated[0] or step.truncated[0]):
             self.hold_left = 0
@@ -131,22 +142,30 @@ class DQN(Learner):
         if self.paused:
             return
         if self.steps % self.update_every == 0 and len(self.replay) >= self.batch_size:
-            batch = Transitions(*self.replay.sample(self.batch_size, self.rng))
+            batch = self.draw_rehearsed(Transitions(*self.replay.sample(self.batch_size, self.rng)))
+            kept = [r.samples[k] for r in self.rehearsals.values() for k in ("states", "outputs")]
             self.drop_teachers(self.steps - 1)
-            self.update_with_hooks(self.update, batch._asdict(), *batch)
+            self.update_with_hooks(self.update, batch._asdict(), *batch, *kept)
             self.updates += 1
         if self.steps % self.target_every == 0:
             self.target.load(self.online.weights())
 
     def learn(self, *columns: Array) -> None:
-        batch = Transitions(*columns)
-        targets = self.targets(batch)
-        values = self.online.forward(batch.states)
+        """After the batch's columns come the states and kept outputs of each rehearsal."""
+        batch, further, kept = Transitions(*columns[:5]), columns[5::2], columns[6::2]
+        targets, end = self.targets(batch), len(batch.states)
+        outputs = self.online.forward(joined([batch.states, *further]))
+        values = outputs[:end]
         gradient = self.task_gradient = self.loss_gradient(values, targets, batch)
         for teacher, (weight, _) in self.teachers.items():
             taught = softmax(teacher(batch.states))
             gradient = gradient + cross_entropy(values, taught) * np.float64(weight)
-        self.online.descend(gradient, self.learning_rate)
+        gradients = [gradient]
+        for rehearsal, old in zip(self.rehearsals.values(), kept, strict=True):
+            new, end = outputs[end : end + len(old)], end + len(old)
+            cloning = cross_entropy(new, softmax(old)) * rehearsal.policy
+            gradients.append(cloning + mean_square(new, old) * rehearsal.value)
+        self.online.descend(joined(gradients), self.learning_rate)
 
     def targets(self, batch: Transitions) -> Array:
         """y = r + γⁿ·V(s′), where V is 0 after a termination, but not after a truncation.
@@ -205,6 +224,12 @@ class DQN(Learner):
         logits = network.forward(states)
         network.descend(cross_entropy(logits, one_hot(actions, self.num_actions)), rate)
 
+    def record(self, samples: Samples) -> Samples:
+        return samples | dict.fromkeys(("outputs", "values"), self.online(samples["states"]))
+
+    def add_rehearsal(self, owner: object) -> None:
+        """`learn` passes its samples through the network with the batch, and needs no autograd."""
+
     def initial(self, network: Network, rng: np.random.Generator) -> dict[str, Array]:
         return self.architecture.initial(rng)
 
@@ -215,6 +240,9 @@ class DQN(Learner):
         from torch.distributions import Categorical
 
         return Categorical(logits=outputs, validate_args=False)
+
+    def network_of(self, module: "nn.Module") -> Network:
+        return self.architecture.compiled(module, self.spec.device) or super().network_of(module)
 
     def rebuild(self, builder: Callable[..., Any]) -> None:
         super().rebuild(builder)

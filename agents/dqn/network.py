@@ -52,17 +52,36 @@ class Architecture:
                 drawn[f"{i}.shift"] = np.zeros(outputs, np.float32)
         return drawn
 
+    def on_kernel(self, device: str) -> bool:
+        if device != "cpu" or not self.is_grid:
+            return False
+        from ..networks import kernel
+
+        return kernel.serves(self.encode.shape[2], *self.widths)
+
     def network(self, weights: Mapping[str, Array], device: str) -> Network:
         """The compiled network where it applies, else PyTorch's."""
-        if device == "cpu" and self.is_grid:
-            from ..networks import kernel
+        if self.on_kernel(device):
             from ..networks.compiled import CompiledNetwork
 
-            if kernel.serves(self.encode.shape[2], *self.widths):
-                return CompiledNetwork(weights, self.encode.shape[:2], self.module)
+            return CompiledNetwork(weights, self.encode.shape[:2], self.module)
         from ..networks.pytorch import TorchNetwork
 
         return TorchNetwork(self.module(weights), self.encode.inputs, device)
+
+    def compiled(self, module: "nn.Module", device: str) -> Network | None:
+        """The compiled network of a method's module, if that is ours with or without LayerNorm."""
+        from ..networks.binding import Binding, arrays_of, is_like
+
+        for layer_norm in (False, True) * self.on_kernel(device):
+            like = Architecture(self.encode, self.shapes[-1][0], *self.widths, layer_norm)
+            names = like.initial(np.random.default_rng(0))
+            if is_like(module, like.module(names)):
+                weights = dict(zip(names, arrays_of(module).values(), strict=True))
+                network = like.network(weights, device)
+                network.bindings = [Binding(module, network.flat)]
+                return network
+        return None
 
     def module(self, weights: Mapping[str, Array]) -> "nn.Module":
         import torch

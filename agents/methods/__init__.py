@@ -3,6 +3,8 @@
 import importlib
 from typing import Any
 
+from .clear import CLEAR
+from .clonex import ClonEx
 from .fame import Fame, FameKL, FastAndMeta
 from .fame_guided import FameGuided
 from .fame_wd import FameWD
@@ -14,9 +16,11 @@ from .probe import FAST, FRESH, META
 from .reset import Reset
 
 __all__ = [
+    "CLEAR",
     "FAST",
     "FRESH",
     "META",
+    "ClonEx",
     "Fame",
     "FameGuided",
     "FameKL",
@@ -31,6 +35,7 @@ __all__ = [
 
 # These load late, since they import PyTorch, which the compiled DQN does without.
 _HOMES = {
+    "ClonExSAC": "clonex_sac",
     "ContinualBackprop": "continual_backprop",
     "EWC": "ewc",
     "L2": "l2",

@@ -24,7 +24,7 @@ class LayerNorm(Method):
     def build(self, network: nn.Module) -> nn.Module:
         latest: Any = None
         for parent, module in list(_in_order(network)):
-            if isinstance(module, nn.Linear | nn.Conv2d):
+            if isinstance(module, nn.Linear | nn.Conv2d | nn.LayerNorm):
                 latest = module
             elif isinstance(module, nn.ReLU | nn.Tanh) and isinstance(latest, self.kinds):
                 parent.insert(list(parent).index(module), nn.LayerNorm(len(latest.weight)))

@@ -22,6 +22,7 @@ class HiddenLayer:
     network: nn.Module
     incoming: Any  # the layer whose outputs they are
     outgoing: list[Any]  # the layers that read them
+    norm: nn.LayerNorm | None = None  # between `incoming` and the activation
 
     @property
     def size(self) -> int:
@@ -46,7 +47,7 @@ def _watching(network: nn.Module, kinds: Any, hook: Callable[..., Any]) -> Itera
         yield
 
 
-def activations(network: nn.Module, inputs: Tensor) -> list[Tensor]:
+def activations(network: nn.Module, inputs: Any) -> list[Tensor]:
     pieces: defaultdict[nn.Module, list[Tensor]] = defaultdict(list)
     latest: list[nn.Module] = []
 
@@ -67,12 +68,17 @@ def hidden_layers(network: nn.Module, inputs: Tensor) -> list[HiddenLayer]:
     read: dict[nn.Module, Tensor] = {}
     cuts: dict[nn.Module, Tensor] = {}
     hidden: dict[nn.Module, None] = {}
+    norms: dict[nn.Module, nn.LayerNorm] = {}
 
     def cut(module: nn.Module, given: tuple[Tensor, ...], outputs: Tensor) -> Tensor | None:
         if isinstance(module, WEIGHTED):
             read[module], cuts[module] = given[0], outputs.detach().requires_grad_()
             return cuts[module].clone()
-        hidden.update(dict.fromkeys(list(cuts)[-1:]))
+        for latest in list(cuts)[-1:]:
+            if not isinstance(module, nn.LayerNorm):
+                hidden[latest] = None
+            elif latest not in hidden and module.normalized_shape == latest.weight.shape[:1]:
+                norms[latest] = module
         return None
 
     def reads(layer: nn.Module, source: nn.Module) -> bool:
@@ -83,9 +89,12 @@ def hidden_layers(network: nn.Module, inputs: Tensor) -> list[HiddenLayer]:
         return found[0] is not None
 
     with torch.enable_grad():
-        with _watching(network, ACTIVATIONS + WEIGHTED, cut):
+        with _watching(network, (*ACTIVATIONS, *WEIGHTED, nn.LayerNorm), cut):
             network(inputs)
-        return [HiddenLayer(network, one, [x for x in read if reads(x, one)]) for one in hidden]
+        return [
+            HiddenLayer(network, one, [x for x in read if reads(x, one)], norms.get(one))
+            for one in hidden
+        ]
 
 
 @torch.no_grad()
@@ -94,12 +103,15 @@ def redraw(
 ) -> None:
     """`fresh` and each of `moments` have a tensor for each of the network's parameters."""
     place = {id(weight): i for i, weight in enumerate(layer.network.parameters())}
-    weight, bias = layer.incoming.weight, layer.incoming.bias
-    chosen = torch.zeros(layer.size, dtype=torch.bool, device=weight.device)
+    sources = [one for one in (layer.incoming, layer.norm) if one is not None]
+    weights = [one.weight for one in sources if one.weight is not None]
+    biases = [one.bias for one in sources if one.bias is not None]
+    chosen = torch.zeros(layer.size, dtype=torch.bool, device=weights[0].device)
     chosen[units] = True
-    parts: list[tuple[Tensor, Any]] = [(x, chosen) for x in (weight, bias) if x is not None]
+    parts: list[tuple[Tensor, Any]] = [(x, chosen) for x in weights + biases]
     parts += [(one.weight, (slice(None), chosen[layer.readers(one)])) for one in layer.outgoing]
     for tensor, index in parts:
         for held in (tensor, *(moment[place[id(tensor)]] for moment in moments)):
             held[index] = 0
-    weight[chosen] = fresh[place[id(weight)]][chosen]
+    for weight in weights:
+        weight[chosen] = fresh[place[id(weight)]][chosen]

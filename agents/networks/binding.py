@@ -1,6 +1,6 @@
 """Keeping a PyTorch module's parameters inside a network's flat vector."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,23 @@ def arrays_of(module: nn.Module) -> dict[str, Array]:
         name: x.detach().permute(_memory_order(x)).cpu().numpy()
         for name, x in tensors_of(module).items()
     }
+
+
+def is_like(module: nn.Module, plain: nn.Module) -> bool:
+    """Whether it differs from the plain module only in the values of its weights."""
+
+    def outline(one: nn.Module) -> list[Any]:
+        layers = [(type(x), x.extra_repr(), "forward" in vars(x)) for x in one.modules()]
+        return layers + [(x.shape, x.stride(), x.dtype) for x in tensors_of(one).values()]
+
+    hooked = _is_hooked(module.parameters(), module.modules())
+    return outline(module) == outline(plain) and not hooked
+
+
+def _is_hooked(tensors: Iterable[Tensor], layers: Iterable[nn.Module]) -> bool:
+    return any(x._backward_hooks for x in tensors) or any(
+        x._forward_hooks or x._forward_pre_hooks or x._backward_hooks for x in layers
+    )
 
 
 def _memory_order(x: Tensor) -> list[int]:
@@ -77,9 +94,7 @@ class Binding:
         self.members = [id(x) for members in self.tables for x in members.values()]
 
     def is_hooked(self) -> bool:
-        return any(x._backward_hooks for x in self.tensors) or any(
-            x._forward_hooks or x._forward_pre_hooks or x._backward_hooks for x in self.layers
-        )
+        return _is_hooked(self.tensors, self.layers)
 
     def sync(self) -> bool:
         """Bring back any tensor that was replaced, as by `w.data = ...` or a new layer.

@@ -14,7 +14,7 @@ CHUNK = 64  # samples at a time when only outputs are wanted; more would leave t
 DENSE = 2  # the place of the dense layer's weights among the parts
 SETTLED = 8  # calls without a change, after which it is taken to be frozen, as a target network is
 MOST_KNOWN = 2**17  # states whose outputs a frozen network remembers
-VECTORS = "flat", "mean", "square", "trainable", "extra", "stiffness", "centre"
+VECTORS = "flat", "mean", "square", "trainable", "extra", "stiffness", "anchor"
 
 
 class CompiledNetwork(Network):

@@ -44,8 +44,8 @@ class FlatWeights(Network):
     def zeros(self, size: int) -> Tensor:
         return torch.zeros(size, device=self.device)
 
-    def fill(self, vector: Tensor, values: Array) -> None:
-        vector.copy_(as_tensor(values, "cpu"))
+    def fill(self, vector: Tensor, values: Array | Tensor) -> None:
+        vector.copy_(values if isinstance(values, Tensor) else as_tensor(values, "cpu"))
 
     def read(self, vector: Tensor) -> Array:
         return vector.cpu().numpy().copy()
@@ -63,7 +63,7 @@ class FlatWeights(Network):
         if len(self.extra):
             self.gradient.add_(self.extra)
         if len(self.stiffness):
-            self.gradient.addcmul_(self.stiffness, self.flat).sub_(self.centre)
+            self.gradient.addcmul_(self.stiffness, self.flat - self.anchor)
         if len(self.trainable):
             self.gradient.mul_(self.trainable)
         if max_norm is not None:

@@ -20,7 +20,7 @@ NORM_EPSILON = 1e-5  # of LayerNorm, as in PyTorch
 class Network:
     """A subclass computes it, in NumPy arrays or in tensors. Its vectors only change in place.
 
-    A step descends g + extra + stiffness·w − centre, where g is the learner's own gradient. The
+    A step descends g + extra + stiffness·(w − anchor), where g is the learner's own gradient. The
     other terms are a method's: the gradient of its `loss`, and of its pulls on the weights.
     """
 
@@ -37,10 +37,10 @@ class Network:
         self.head = list(self.parts)[-2:]  # the names of the output layer's weights
         self.flat, self.mean, self.square = (self.zeros(self.size) for _ in range(3))
         # These are empty until they are needed.
-        self.trainable, self.extra, self.stiffness, self.centre = (self.zeros(0) for _ in range(4))
+        self.trainable, self.extra, self.stiffness, self.anchor = (self.zeros(0) for _ in range(4))
         self.adam = True  # or else plain gradient descent
         self.allowed: Array | bool = True
-        self.pulls: dict[object, tuple[Array, Array]] = {}
+        self.pulls: dict[object, tuple[Any, Any]] = {}
         self.bindings: list[Binding] = []
         self.load(self.flatten(initial))
 
@@ -120,12 +120,17 @@ class Network:
             trainable = trainable & ~binding.frozen()
         self.set("trainable", np.broadcast_to(trainable, self.size))
 
-    def pull(self, owner: object, anchor: Array, stiffness: Array) -> None:
-        """Add Σ stiffness·(w − anchor)² to the loss, in place of this owner's last pull."""
-        self.pulls[owner] = 2 * stiffness, 2 * stiffness * anchor
-        slopes, centres = zip(*self.pulls.values(), strict=True)
-        self.set("stiffness", np.sum(slopes, axis=0))
-        self.set("centre", np.sum(centres, axis=0))
+    def pull(self, owner: object, anchor: Any, stiffness: Any) -> None:
+        """Add Σ stiffness·(w − anchor)² to the loss, in place of this owner's last pull.
+
+        Several pulls are one, towards the mean of their anchors weighted by their stiffness.
+        """
+        self.pulls[owner] = anchor, stiffness
+        if len(self.pulls) > 1:
+            stiffness = sum(k for _, k in self.pulls.values())
+            anchor = sum(k * x for x, k in self.pulls.values()) / (stiffness + (stiffness == 0))
+        self.set("stiffness", 2 * stiffness)
+        self.set("anchor", anchor)
 
     def set(self, name: str, values: Array) -> None:
         if not len(getattr(self, name)):

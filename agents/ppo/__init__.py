@@ -2,6 +2,7 @@
 
 from .. import methods
 from ..methods.composition import on_learner
+from ..shared.experts import SeparateLearners
 from .learner import PPO, Batch
 from .prognet import ProgNet
 
@@ -11,4 +12,9 @@ MultiHead = on_learner(PPO, methods.MultiHead)
 PackNet = on_learner(PPO, methods.PackNet)
 Fame = on_learner(PPO, methods.Fame)
 
-__all__ = ["PPO", "Batch", "ProgNet"]
+
+class Experts(SeparateLearners, PPO):
+    pass
+
+
+__all__ = ["PPO", "Batch", "Experts", "ProgNet"]

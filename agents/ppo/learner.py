@@ -16,6 +16,7 @@ from ..networks.pytorch import TorchNetwork
 from ..settings import Count, Fraction, NonNegative, Positive, Presets
 from ..shared.learner import Learner
 from ..shared.policies import LogitPolicy
+from ..shared.rehearsal import Samples
 from ..shared.spaces import count_actions
 from .network import Architecture, sample
 from .storage import Storage
@@ -99,6 +100,7 @@ class PPO(Learner):
         super().__init__(spec, Encoding(spec.observation_space), num_actions + 1)
         self.learning_rate, self.anneal = learning_rate, anneal
         self.rollout_length, self.epochs, self.minibatches = rollout_length, epochs, minibatches
+        self.batch_size = self.rollout_steps // minibatches
         self.gae_lambda, self.clip, self.value_clip = gae_lambda, clip, value_clip
         self.entropy_weight, self.value_weight = entropy_weight, value_weight
         self.max_gradient_norm = max_gradient_norm
@@ -178,6 +180,7 @@ class PPO(Learner):
             for rows in np.array_split(self.rng.permutation(len(states)), self.minibatches):
                 columns = self.columns_at(rows, states, batch)
                 arrays = rate, *columns.values(), *(outputs[rows, :-1] for outputs in taught)
+                self.draw_rehearsed()
                 self.update_with_hooks(self.update, columns, *arrays)
                 self.updates += 1
         if not self.online.flat.isfinite().all():
@@ -274,6 +277,14 @@ class PPO(Learner):
     def imitate(self, network: Any, states: Any, actions: Any, rate: Any) -> None:
         loss = functional.cross_entropy(network.outputs(states)[:, :-1], actions)
         network.minimise(loss, rate.float())
+
+    def latest_samples(self) -> list[Samples]:
+        if self.latest is None:
+            return []
+        return [{"states": self.restore(self.latest[0]), "actions": self.latest[1]}]
+
+    def values_of(self, batch: Any, outputs: Tensor) -> Tensor:
+        return outputs[:, -1:]
 
     def restore(self, states: Array) -> Array:
         return self.encode(self.storage.restore(states))

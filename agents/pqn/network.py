@@ -15,6 +15,7 @@ from crlbench import Array
 
 from ..networks.flat import FlatWeights
 from ..networks.network import BETA_2
+from ..shared import plasticity
 from ..shared.spaces import holds_pixels
 
 NORM_EPSILON = 1e-6
@@ -64,8 +65,8 @@ class QNetwork:
         x = x.div_(255) if self.pixels else x
         return self.renorm(x, training) if self.renorm else x
 
-    def forward(self, x: Tensor, trace: Trace | None = None) -> Tensor:
-        """The outputs for normalised inputs."""
+    def forward(self, x: Tensor, trace: Trace | None = None, hidden: Any = None) -> Tensor:
+        """The outputs for normalised inputs. A list `hidden` receives each layer's activations."""
         w = self.weights.views
 
         def noted(name: str, before: Tensor, after: Tensor) -> Tensor:
@@ -81,6 +82,8 @@ class QNetwork:
             x = noted(dense, x, functional.linear(x, w[dense], w[f"{dense}.bias"]))
             y = torch.layer_norm(x, x.shape[1:], w[norm], w[f"{norm}.bias"], NORM_EPSILON)
             x = noted(norm, x, y).relu()
+            if hidden is not None:
+                hidden.append(x.cpu().numpy())
         if "head" in w:
             x = noted("head", x, functional.linear(x, w["head"], w["head.bias"]))
         return x
@@ -91,6 +94,13 @@ class QNetwork:
 
     def __call__(self, observations: Array) -> Array:
         return self.infer(observations).cpu().numpy()
+
+    @torch.no_grad()
+    def signs(self, states: Array) -> dict[str, float]:
+        """Of plasticity, on flattened observations, while the gradient awaits its step."""
+        layers: list[Array] = []
+        self.forward(self.normalise(torch.from_numpy(states)), hidden=layers)
+        return plasticity.signs(layers, self.weights.flat.norm(), self.weights.gradient.norm())
 
     def next_rate(self, learning_rate: float) -> Array:
         """Count an update, and give the rate at which Adam is to take it."""

@@ -49,7 +49,8 @@ class PQN(WithNetwork):
 
 
 class EWC(PQN):
-    """Adds (c/2) Σ F(θ − θ*)². Being told of no boundary, it keeps F and θ* as moving averages."""
+    """Adds (c/2) Σ F(θ − θ*)², by the same `pull` as the method EWC. Being told of no boundary, it
+    keeps F and θ* as moving averages."""
 
     presets: Presets = {"craftax/*": {"penalty": 3.0}}
 
@@ -66,12 +67,14 @@ class EWC(PQN):
         self.anchor = self.network.weights.flat.clone()  # θ*
         self.fisher = torch.zeros_like(self.anchor)  # F
         self.squares = torch.zeros_like(self.anchor)  # Σ of (a sample's gradient)², this rollout
+        self.pull()
+
+    def pull(self) -> None:
+        self.network.weights.pull("ewc", self.anchor, self.penalty * self.fisher / 2)
 
     def add_gradient(self, *minibatch: Tensor) -> None:
-        weights, trace = self.network.weights, Trace()
-        self.loss(minibatch, trace).backward()
+        self.loss(minibatch, trace := Trace()).backward()
         self.add_squares(trace)
-        weights.gradient.addcmul_(self.fisher, weights.flat - self.anchor, value=self.penalty)
 
     def add_squares(self, trace: Trace) -> None:
         """A sample's gradient is a layer's input times the gradient at its output, so the sum of
@@ -95,3 +98,4 @@ class EWC(PQN):
         self.fisher.lerp_(self.squares / len(columns[0]), 1 - self.smoothing)
         self.fisher.clamp_(min=1e-30)  # not denormal, which is slow
         self.anchor.lerp_(self.network.weights.flat, 1 - self.smoothing)
+        self.pull()

@@ -7,13 +7,16 @@ from torch import Tensor
 
 from crlbench import Array, Policy, Spec, Step, UsageError
 
-from ..networks.graphs import Graphed
+from ..networks.flat import as_tensor
+from ..networks.graphs import Graphed, without_denormals
 from ..settings import Added, Count, CountOrZero, Fraction, Positive, Presets
+from ..shared import plasticity
 from ..shared.policies import ValuePolicy
 from ..shared.spaces import count_actions
 from .network import Design, QNetwork
 
 PUBLISHED_CRAFTAX = "craftax/[po]*"  # its budgets paper and online
+MEASURE_EVERY = plasticity.EVERY // 4  # since each sample is learned from only once
 
 
 class RolloutAgent:
@@ -127,6 +130,11 @@ class WithNetwork(RolloutAgent):
         self.network = QNetwork(self.design, self.num_actions if self.has_head else None, self.rng)
         self.parameter_count += self.network.weights.count
         self.descend = Graphed(self._descend, spec.device)
+        self.gauge = plasticity.Gauge(MEASURE_EVERY)
+        self.recent: list[Array] = []  # states, which are kept only as a measurement draws near
+
+    def diagnostics(self) -> dict[str, float]:
+        return self.gauge.read()
 
     def add_gradient(self, *minibatch: Tensor) -> None:
         """Give the network the gradient of the loss on these tensors."""
@@ -134,14 +142,27 @@ class WithNetwork(RolloutAgent):
 
     def fit(self, *columns: Array) -> None:
         left = max(1 - self.steps / self.rate_steps, 0) if self.rate_steps else 1
+        if self.gauge.is_due_within(len(columns[0]) + plasticity.STATES):
+            self.recent.append(columns[0])
+        due = self.gauge.is_due(len(columns[0]))
         for rows in self.rng.permutation(len(columns[0])).reshape(self.minibatches, -1):
             rate = self.network.next_rate(self.learning_rate * left)
-            self.descend(rate, *(column[rows] for column in columns))
+            descend, due = self._measure_and_descend if due else self.descend, False
+            descend(rate, *(column[rows] for column in columns))
         self.updates += self.minibatches
 
     def _descend(self, rate: Tensor, *minibatch: Tensor) -> None:
         self.add_gradient(*minibatch)
         self.network.descend(rate)
+
+    def _measure_and_descend(self, *arrays: Array) -> None:
+        """The same update. It reads tensors, and so cannot be a CUDA graph."""
+        rate, *minibatch = (as_tensor(array, self.spec.device) for array in arrays)
+        states, self.recent = np.concatenate(self.recent)[-plasticity.STATES :], []
+        with without_denormals():
+            self.add_gradient(*minibatch)
+            self.gauge.latest = self.network.signs(states)
+            self.network.descend(rate)
 
 
 def epsilon_greedy(values: Array, epsilon: float, rng: np.random.Generator) -> Array:

@@ -61,6 +61,10 @@ class DeepTD(Continuing):
     def begin_task(self, task: int | None) -> None:
         self.learner.start_task()
 
+    def diagnostics(self) -> dict[str, float]:
+        assert isinstance(self.learner, NetworkLearner)
+        return self.learner.gauge.read()
+
 
 class DeepTDReset(Resetting, DeepTD):
     pass

@@ -18,7 +18,10 @@ from crlbench import Array, Spec, Step, UsageError
 
 from ..losses import taken
 from ..networks import Encoding
+from ..networks.anatomy import activations
+from ..shared import plasticity
 from ..shared.replay import Replay
+from ..shared.torch_view import RECENT_STEPS
 from .learner import Guard, Values
 
 
@@ -110,6 +113,8 @@ class NetworkLearner:
         self.replay, self.guard = Replay(design.replay_size), Guard()
         self.parameter_count = sum(weights.numel() for weights in self.network.parameters())
         self.steps = self.updates = 0
+        self.gauge = plasticity.Gauge()
+        self.measuring_rng = np.random.default_rng([spec.seed, 2])
         self.start_task()
 
     def values(self, observations: Array) -> Array:
@@ -142,7 +147,21 @@ class NetworkLearner:
                 next_values = _once_each(self.target, pairs[:, 1], keys[:, 1])
         targets = rewards + self.discount * ~terminated * next_values.detach().numpy().max(-1)
         errors = torch.from_numpy(targets).float() - self._taken(values, actions)
-        self._descend(self.optimiser, errors, "learning_rate", self.learning_rate)
+        due = self.gauge.is_due(len(errors))
+        self._descend(self.optimiser, errors, "learning_rate", self.learning_rate, due)
+
+    @torch.no_grad()
+    def _measure(self) -> None:
+        """The signs of plasticity, while the gradient awaits its step."""
+        pairs, keys, *_ = self.replay.sample(plasticity.STATES, self.measuring_rng, RECENT_STEPS)
+        _, first, places = np.unique(keys[:, 0], return_index=True, return_inverse=True)
+        layers = [
+            (layer if layer.ndim == 2 else layer.abs().mean((1, 2))).numpy()[places]
+            for layer in activations(self.network, pairs[first, 0])
+        ]
+        weights = torch.cat([x.ravel() for x in self.network.parameters()])
+        slopes = [x.grad.ravel() for x in self.network.parameters() if x.grad is not None]
+        self.gauge.latest = plasticity.signs(layers, weights.norm(), torch.cat(slopes).norm())
 
     def fit_permanent(self, observations: Array, actions: Array, rate: float) -> None:
         """L = mean (y − P(s, a))² on random batches, with y = P_old + T."""
@@ -182,11 +201,18 @@ class NetworkLearner:
         return taken(values, torch.from_numpy(actions.astype(np.int64)))
 
     def _descend(
-        self, optimiser: torch.optim.Optimizer, errors: Tensor, setting: str, rate: float
+        self,
+        optimiser: torch.optim.Optimizer,
+        errors: Tensor,
+        setting: str,
+        rate: float,
+        measure: bool = False,
     ) -> None:
         loss = errors.square().mean()
         self.guard.check(loss.item() ** 0.5, setting, rate)
         loss.backward()
+        if measure:
+            self._measure()
         optimiser.step()
         optimiser.zero_grad()
         self.updates += 1

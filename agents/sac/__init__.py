@@ -2,6 +2,7 @@
 
 from .. import methods
 from ..methods.composition import on_learner
+from ..shared.experts import SeparateLearners
 from .average import Average
 from .learner import SAC
 
@@ -11,4 +12,9 @@ PackNet = on_learner(SAC, methods.PackNet)
 FameKL = on_learner(SAC, methods.FameKL)
 FameWD = on_learner(SAC, methods.FameWD)
 
-__all__ = ["SAC", "Average"]
+
+class Experts(SeparateLearners, SAC):
+    pass
+
+
+__all__ = ["SAC", "Average", "Experts"]

@@ -17,7 +17,7 @@ from ..settings import Count, CountOrZero, Fraction, Positive, on_metaworld
 from ..shared.learner import Learner
 from ..shared.replay import Replay, Transitions
 from ..shared.spaces import require_one_environment
-from ..shared.torch_view import RECENT_STEPS
+from ..shared.torch_view import RECENT_STEPS, Batch
 from .actor import Gaussian, Interface, MeanPolicy
 from .perceptron import Perceptron, initial_weights
 
@@ -113,7 +113,9 @@ class SAC(Learner):
     def observe(self, step: Step) -> None:
         self.latest = self.encode(step.observations), self.interface.from_suite(step.actions)
         rewards = (self.reward_scale * step.rewards).astype(np.float32)
-        self.replay.add(*self.latest, rewards, self.encode(step.next_observations), step.terminated)
+        after = self.encode(step.next_observations)
+        self.completed = [(*self.latest, rewards, after, step.terminated)]
+        self.replay.add(*self.completed[0])
         self.steps += 1
         self.task_steps += 1
         if not self.paused:
@@ -121,7 +123,7 @@ class SAC(Learner):
 
     def update_if_due(self) -> None:
         if self.task_steps >= self.warm_up_steps and self.task_steps % self.update_every == 0:
-            batch = Transitions(*self.replay.sample(self.batch_size, self.rng))
+            batch = self.draw_rehearsed(Transitions(*self.replay.sample(self.batch_size, self.rng)))
             shape = (self.draws(), self.batch_size, self.interface.action_size)
             noise = self.rng.standard_normal(shape, np.float32)
             self.drop_teachers(self.steps - 1)
@@ -218,6 +220,11 @@ class SAC(Learner):
             pi = Gaussian(network.forward(self.encode.inputs(states)))
             scaled = (pi.mean - u) / pi.deviation
             network.descend(pi.gradient(scaled / pi.deviation, 1 - scaled.square()), rate)
+
+    def values_of(self, batch: Batch, outputs: Tensor) -> Tensor:
+        """Q1(s, a) and Q2(s, a)."""
+        pairs = torch.cat([batch.states, batch.actions], -1)
+        return torch.cat([critic(pairs) for critic in self.networks[1:]], -1)
 
     def as_network_takes(self, states: Array) -> Tensor:
         return self.encode.inputs(self.tensor(states))

@@ -1,5 +1,6 @@
 """What DQN, SAC and PPO all offer to a method, so that a method is written once."""
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -9,10 +10,12 @@ from crlbench import Array, Policy, Spec, Step
 
 from ..networks import Encoding, Network
 from . import plasticity
-from .torch_view import TorchView
+from .rehearsal import Rehearsal, Samples
+from .replay import Transitions
+from .torch_view import Batch, TorchView
 
 if TYPE_CHECKING:
-    from torch import nn
+    from torch import Tensor, nn
 
 
 class Learner(TorchView):
@@ -23,8 +26,9 @@ class Learner(TorchView):
 
     name: ClassVar[str]
     needs = "nothing"
-    measure_every = 32 * plasticity.STATES  # samples learned from, which keeps its cost near 1%
+    measure_every = plasticity.EVERY
     rollout_steps = 1  # that come from one policy
+    batch_size: int
 
     def __init__(self, spec: Spec, encode: Encoding, output_size: int) -> None:
         super().__init__(spec, encode, output_size)
@@ -33,10 +37,11 @@ class Learner(TorchView):
         self.paused = False
         self.latest: tuple[Array, Array] | None = None  # the states and actions that it last kept
         self.teachers: dict[Network, tuple[float, int]] = {}  # each one's weight, and last step
+        self.completed: list[tuple[Array, ...]] = []  # the transitions that it last put in replay
+        self.rehearsals: dict[object, Rehearsal] = {}
         self.task_gradient: Any = None  # of its own loss, at the outputs of the last update
         self.measuring_rng = np.random.default_rng([spec.seed, 2])
-        self.samples_learned = 0
-        self.measured: dict[str, float] = {}
+        self.gauge = plasticity.Gauge(self.measure_every)
 
     # The agent protocol
 
@@ -51,19 +56,17 @@ class Learner(TorchView):
 
     def diagnostics(self) -> dict[str, Any]:
         """The latest signs of plasticity, if they have not been given yet."""
-        measured, self.measured = self.measured, {}
-        return measured
+        return self.gauge.read()
 
     def update_with_hooks(
         self, update: Callable[..., Any], batch: dict[str, Array], *arrays: Array
     ) -> None:
-        self.samples_learned += (size := len(batch["actions"]))
-        before = self.online.copy() if self.samples_learned % self.measure_every < size else None
+        before = self.online.copy() if self.gauge.is_due(len(batch["actions"])) else None
         super().update_with_hooks(update, batch, *arrays)
         if before is not None:
             recent = self.draw_recent(plasticity.STATES, self.measuring_rng)
             states, learned = (self.as_network_takes(one["states"]) for one in (recent, batch))
-            self.measured = plasticity.measure(before, states, learned, self.task_gradient)
+            self.gauge.latest = plasticity.measure(before, states, learned, self.task_gradient)
 
     def as_network_takes(self, states: Array) -> Any:
         return states
@@ -104,6 +107,59 @@ class Learner(TorchView):
         if any(last <= step for _, last in self.teachers.values()):
             self.teachers = {one: term for one, term in self.teachers.items() if term[1] > step}
             self.forget_graphs()
+
+    # Samples that a method keeps
+
+    def latest_samples(self) -> list[Samples]:
+        """What the last step added to its experience. Each has a row for each environment."""
+        return [Transitions(*one)._asdict() for one in self.completed]
+
+    def recent_samples(self, count: int) -> Samples:
+        return self.draw_recent(count, self.method_rng)
+
+    def record(self, samples: Samples) -> Samples:
+        """The samples, with the network's present `outputs` and the present `values` on them."""
+        import torch
+
+        with torch.no_grad():
+            batch = Batch(self, samples)
+            outputs = self.network(batch.states)
+            values = self.values_of(batch, outputs)
+        return samples | {"outputs": outputs.cpu().numpy(), "values": values.cpu().numpy()}
+
+    def values_of(self, batch: Batch, outputs: "Tensor") -> "Tensor":
+        """What it expects to earn, [sample, ...]. The outputs are `network`'s on the batch."""
+        raise NotImplementedError
+
+    def rehearse(
+        self,
+        owner: object,
+        draw: Callable[[], Samples] | None,
+        policy: float = 0.0,
+        value: float = 0.0,
+        learn: bool = False,
+    ) -> None:
+        """Add policy·mean KL(π_kept ‖ π) + value·mean (V − V_kept)² to the loss.
+
+        At each update, `draw()` gives samples that `record` has seen; with None, this stops. With
+        `learn`, DQN and SAC also learn from them, in place of as many of their own.
+        """
+        self.rehearsals.pop(owner, None)
+        self.loss_hooks.pop((owner, Rehearsal), None)
+        if draw:
+            self.rehearsals[owner] = Rehearsal(draw, policy, value, learn)
+            self.add_rehearsal(owner)
+        self.forget_graphs()
+
+    def add_rehearsal(self, owner: object) -> None:
+        self.loss_hooks[owner, Rehearsal] = functools.partial(self.rehearsals[owner].loss, self)
+
+    def draw_rehearsed(self, batch: Any = None) -> Any:
+        """Before each update. Gives the batch, if there is one, with any samples mixed in."""
+        for rehearsal in self.rehearsals.values():
+            rehearsal.samples = rehearsal.draw()
+            batch = batch and rehearsal.mixed_into(batch)
+        return batch
 
     # The moves from which methods make their boundaries
 

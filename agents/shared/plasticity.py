@@ -10,7 +10,28 @@ from crlbench import Array
 from ..networks import Network
 
 STATES = 1024  # recent ones, which must outnumber a layer's units for its rank to show
+EVERY = 32 * STATES  # samples learned from between two measurements, which keeps their cost near 1%
 DORMANT = 0.1  # τ
+
+
+class Gauge:
+    """Says when to measure, and holds the latest signs until they are read."""
+
+    def __init__(self, every: int = EVERY) -> None:
+        self.every, self.samples = every, 0
+        self.latest: dict[str, float] = {}
+
+    def is_due(self, samples: int) -> bool:
+        """Count an update that learns from this many samples."""
+        self.samples += samples
+        return self.samples % self.every < samples
+
+    def is_due_within(self, samples: int) -> bool:
+        return self.samples % self.every + samples >= self.every
+
+    def read(self) -> dict[str, float]:
+        latest, self.latest = self.latest, {}
+        return latest
 
 
 def measure(network: Network, states: Any, batch: Any, gradient: Any) -> dict[str, float]:
@@ -19,10 +40,12 @@ def measure(network: Network, states: Any, batch: Any, gradient: Any) -> dict[st
     network.adam = False  # so that a step of size 1 is the gradient itself
     network.forward(batch)
     network.descend(gradient, 1.0)
-    return (of_activations(layers) if layers else {}) | {
-        "weight_norm": float(np.linalg.norm(before)),
-        "gradient_norm": float(np.linalg.norm(before - network.weights())),
-    }
+    return signs(layers, np.linalg.norm(before), np.linalg.norm(before - network.weights()))
+
+
+def signs(layers: Sequence[Array], weight_norm: Any, gradient_norm: Any) -> dict[str, float]:
+    norms = {"weight_norm": float(weight_norm), "gradient_norm": float(gradient_norm)}
+    return (of_activations(layers) if layers else {}) | norms
 
 
 def of_activations(layers: Sequence[Array]) -> dict[str, float]:

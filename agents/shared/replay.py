@@ -32,7 +32,10 @@ class Replay:
         return min(self.added, self.capacity)
 
     def add(self, *record: Array) -> None:
-        slot = self.added % self.capacity
+        self.put(self.added % self.capacity, *record)
+        self.added += 1
+
+    def put(self, slot: int, *record: Array) -> None:
         if not self.columns:
             self.columns = [np.empty((0, *field.shape), field.dtype) for field in record]
         if slot == len(self.columns[0]):  # grow as needed, to keep checkpoints small
@@ -40,7 +43,6 @@ class Replay:
             self.columns = [_grown(column, size) for column in self.columns]
         for column, field in zip(self.columns, record, strict=True):
             column[slot] = field
-        self.added += 1
 
     def sample(
         self, count: int, rng: np.random.Generator, newest: int | None = None
@@ -58,6 +60,16 @@ class Replay:
         """A copy of everything, as columns of [sample, ...]: each environment's, oldest first."""
         slots = np.arange(self.added - len(self), self.added) % self.capacity
         return [np.concatenate(column[slots].swapaxes(0, 1)) for column in self.columns]
+
+
+class Reservoir(Replay):
+    """An even sample of all the records that were ever offered to it (Vitter, 1985)."""
+
+    def offer(self, rng: np.random.Generator) -> int | None:
+        """The slot in which to `put` the next record, or None if it is to be dropped."""
+        self.added += 1
+        slot = self.added - 1 if self.added <= self.capacity else int(rng.integers(self.added))
+        return slot if slot < self.capacity else None
 
 
 def _grown(column: Array, size: int) -> Array:

@@ -3,7 +3,6 @@
 PyTorch is imported only once a method asks for these, since the compiled DQN does without it.
 """
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -142,9 +141,13 @@ class TorchView:
 
     def new_parameters(self, network: "nn.Module | None" = None) -> list["Tensor"]:
         """A fresh draw from the initialiser, as a tensor for each parameter."""
-        owner, binding = self._find(network)
-        fresh = binding.views(self.tensor(self.draw_weights(owner, self.method_rng)))
-        return fresh[: len(list(binding.module.parameters()))]
+        weights = self.draw_weights(self._find(network)[0], self.method_rng)
+        return self.parameters_of(weights, network)
+
+    def parameters_of(self, weights: Array, network: "nn.Module | None" = None) -> list["Tensor"]:
+        """From one flat array of weights, to a tensor for each parameter."""
+        binding = self._find(network)[1]
+        return binding.views(self.tensor(weights))[: len(list(binding.module.parameters()))]
 
     def redraw(self, layer: "HiddenLayer", units: Any) -> None:
         """Give these units new incoming weights, zero their biases and outgoing weights, and
@@ -172,21 +175,6 @@ class TorchView:
             raise ValueError(f"pull() needs a value for each of the network's {count} parameters.")
         held.pull((owner, binding), binding.flatten(anchor), binding.flatten(stiffness))
         self.forget_graphs()
-
-    def rehearse(
-        self, owner: object, draw: Callable[[], tuple["Tensor", "Tensor"]], weight: float
-    ) -> None:
-        """Add weight·mean KL(π_kept ‖ π) to the loss, on further samples.
-
-        At each update, `draw()` gives some states, and the outputs that were kept for them.
-        """
-        self.loss_hooks[owner, "rehearsal"] = functools.partial(self._rehearsal, draw, weight)
-
-    def _rehearsal(self, draw: Callable[[], Any], weight: float, batch: Batch) -> "Tensor":
-        from torch.distributions import kl_divergence
-
-        states, kept = draw()
-        return weight * kl_divergence(self.distribution_of(kept), self.distribution(states)).mean()
 
     # For the learners themselves
 

@@ -25,6 +25,7 @@ from crlbench.agents.methods import Finetune, Method, PackNet, Reset
 from crlbench.agents.methods.composition import on_learner
 from crlbench.agents.ppo import PPO
 from crlbench.agents.settings import Added
+from crlbench.agents.shared.torch_view import Batch
 from crlbench.commands import check as checking
 from crlbench.core.run import Run
 from crlbench.jobs.planning import make_entry
@@ -36,7 +37,6 @@ SUITES = {
     "sac": (aim_suite, {"units": 32, "batch_size": 32, "warm_up_steps": 30, "learning_rate": 5e-3}),
     "ppo": (lambda: cue_suite("planes", 1280, num_envs=4), {"filters": 8, "rollout_length": 32}),
 }
-
 
 pytestmark = pytest.mark.usefixtures("on_one_thread")
 
@@ -140,8 +140,9 @@ def test_the_ready_made_terms_equal_the_same_losses_by_autograd(world):
             learner = self.learner
             self.old = parameters(learner.network)
             self.stiffness = [w.abs() for w in self.old]
-            self.states = learner.recent_states(5)
-            self.outputs = learner.network(self.states).detach().flip(0)
+            self.kept = learner.record(learner.recent_samples(5))
+            for name in "outputs", "values":
+                self.kept[name] = self.kept[name][::-1].copy()
             self.teacher = learner.online.copy(learner.new_weights())
             self.add_terms(learner)
 
@@ -149,7 +150,7 @@ def test_the_ready_made_terms_equal_the_same_losses_by_autograd(world):
             learner.pull(self, self.old, 3.0)
             learner.pull(self, self.old, self.stiffness)  # in place of the first
             learner.pull("another", [0 * w for w in self.old], 0.1)
-            learner.rehearse(self, lambda: (self.states, self.outputs), 0.7)
+            learner.rehearse(self, lambda: self.kept, policy=0.7, value=0.2)
             learner.clone(self.teacher, 0.4, steps=1000)
 
     class ByAutograd(ReadyMade):
@@ -165,8 +166,13 @@ def test_the_ready_made_terms_equal_the_same_losses_by_autograd(world):
             terms = zip(weights, self.old, self.stiffness, strict=True)
             loss = sum((k * (w - old) ** 2 + 0.1 * w**2).sum() for w, old, k in terms)
             taught = self.teacher.modules()[0](batch.states).detach()
+            further = Batch(learner, self.kept)
+            values = learner.network(further.states)
+            if learner.name != "dqn":
+                values = learner.values_of(further, values)
+            loss = loss + 0.2 * (values - further.values).square().mean()
             for weight, states, kept in (
-                (0.7, self.states, self.outputs),
+                (0.7, further.states, further.outputs),
                 (0.4, batch.states, taught),
             ):
                 pair = learner.distribution_of(kept), learner.distribution(states)
@@ -347,6 +353,7 @@ def test_a_strong_anchor_keeps_the_first_task():
 
 FILE = """
 import torch
+from crlbench.agents.shared.torch_view import Batch
 from crlbench.agents.methods import Finetune, Method
 
 class Decay(Method):

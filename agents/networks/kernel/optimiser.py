@@ -15,14 +15,14 @@ def descend(
     vectors: Any, rule: Any, start: int, gradient: Any, extra: Any, decay_1: Any, decay_2: Any
 ) -> None:
     """One optimiser step on the weights from `start` on; see `CompiledNetwork.descend`."""
-    weights, mean, square, trainable, _, stiffness, centre = vectors
+    weights, mean, square, trainable, _, stiffness, anchor = vectors
     adam, rate, correction = rule
     for i in range(0, len(gradient), LANES):
         change, w = load(gradient, i, ONE), load(weights, start + i, ONE)
         if len(extra):
             change = change + load(extra, i, ONE)
         if len(stiffness):
-            change = change + (load(stiffness, start + i, ONE) * w - load(centre, start + i, ONE))
+            change = fma(load(stiffness, start + i, ONE), w - load(anchor, start + i, ONE), change)
         if adam:
             m = fma(decay_1, load(mean, start + i, ONE), change * (1 - BETA_1))
             v = fma(decay_2, load(square, start + i, ONE), change * change * (1 - BETA_2))
