@@ -25,7 +25,6 @@ from crlbench.agents.methods import Finetune, Method, PackNet, Reset
 from crlbench.agents.methods.composition import on_learner
 from crlbench.agents.ppo import PPO
 from crlbench.agents.settings import Added
-from crlbench.agents.shared.torch_view import Batch
 from crlbench.commands import check as checking
 from crlbench.core.run import Run
 from crlbench.jobs.planning import make_entry
@@ -135,6 +134,8 @@ def test_a_loss_joins_the_learners_gradient(world):
 
 @everywhere
 def test_the_ready_made_terms_equal_the_same_losses_by_autograd(world):
+    from crlbench.agents.shared.torch_view import Batch
+
     class ReadyMade(Finetune):
         def end_task(self):
             learner = self.learner
@@ -353,7 +354,6 @@ def test_a_strong_anchor_keeps_the_first_task():
 
 FILE = """
 import torch
-from crlbench.agents.shared.torch_view import Batch
 from crlbench.agents.methods import Finetune, Method
 
 class Decay(Method):
@@ -511,14 +511,16 @@ def test_a_method_that_would_silently_do_nothing_is_refused():
 
 @pytest.mark.parametrize("world", ["compiled dqn", "sac"])
 def test_a_gradient_hook_needs_build_and_a_layer_cannot_be_exchanged_without_it(world):
-    def masked(agent):
-        for weight in agent.network.parameters():
-            weight.register_hook(torch.zeros_like)
-        return agent
+    class Masked(Method):
+        def build(self, network):
+            for weight in network.parameters():
+                weight.register_hook(torch.zeros_like)
+            return network
 
+    Masked.build(None, (plain := born(world, Method)).network)
     with pytest.raises(ValueError, match="Register the hook in build"):
-        feed(masked(born(world, Method)))
-    assert_same_weights(feed(masked(born(world, Idle))), born(world), atol=0)
+        feed(plain)
+    assert_same_weights(feed(born(world, Masked)), born(world), atol=0)
     agent = born(world, Method)
     agent.network[-2] = nn.Tanh()
     with pytest.raises(ValueError, match="exchanged only in build"):
