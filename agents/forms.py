@@ -8,10 +8,19 @@ from typing import Any
 from crlbench import Form
 
 Choice = str | tuple[str, str]  # a class, or a class and the one suite that it is for
+# By the package that holds a form's class.
+FAMILIES = {
+    "methods": "Continual methods",
+    "pt": "Permanent/Transient",
+    "ptd": "Preferential TD",
+    "pqn": "MinHash and PQN",
+} | dict.fromkeys(["dqn", "sac", "ppo"], "For one learner")
 
 
 def _forms(summary: str, *choices: Choice, **fit: Any) -> list[Form]:
     split = [(one, ()) if isinstance(one, str) else (one[0], one[1:]) for one in choices]
+    package = split[0][0].partition(":")[0].partition(".")[0]
+    fit["family"] = "Controls" if fit.get("control") else FAMILIES.get(package, "")
     return [Form(f"{__package__}.{cls}", summary, suites=only, **fit) for cls, only in split]
 
 
@@ -55,8 +64,8 @@ AGENTS = {
     "fame-wd": _method("FAME, integrating by Wasserstein distance", "FameWD", "sac"),
     "fame-guided": _method("FAME, whose meta learner guides a fresh fast one", "FameGuided", "dqn"),
     "l2": _method("pulls the weights towards the last task's", "L2"),
-    "ewc": _method("that pull, weighted by the Fisher information", "EWC"),
-    "mas": _method("that pull, weighted by the outputs' sensitivity", "MAS"),
+    "ewc": _method("l2, weighted by the Fisher information", "EWC"),
+    "mas": _method("l2, weighted by the outputs' sensitivity", "MAS"),
     "clear": _method("replays the whole life, and clones its recorded outputs", "CLEAR"),
     "clonex": _method(_CLONEX, "ClonEx", "dqn ppo") + _method(_CLONEX, "ClonExSAC", "sac"),
     "l2-init": _method("pulls the weights towards their first values", "L2Init"),

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .commands.compare import compare
     from .commands.evaluate import evaluate
     from .commands.leaderboard import leaderboard
+    from .commands.prune import prune
     from .commands.run import run
     from .commands.site import site
     from .commands.status import status
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from .core.suite_files import list_suites, load_suite
     from .jobs.keeping import load_agent
     from .mdp import MDP
-    from .reports.plots import plot
+    from .reports.plots import figure, plot
     from .results.tables import Results, load_results
 
 __version__ = "0.2.0"
@@ -44,6 +45,7 @@ __all__ = [
     "check",
     "compare",
     "evaluate",
+    "figure",
     "leaderboard",
     "list_agents",
     "list_suites",
@@ -51,6 +53,7 @@ __all__ = [
     "load_results",
     "load_suite",
     "plot",
+    "prune",
     "run",
     "site",
     "status",
@@ -78,12 +81,13 @@ _HOMES = {
     "core.catalogue": ["Form", "list_agents"],
     "core.protocol": ["Agent", "Array", "Policy", "Spec", "Step", "Truth"],
     "core.suite_files": ["list_suites", "load_suite"],
+    "commands.prune": ["prune"],
     "commands.run": ["run"],
     "commands.site": ["site"],
     "commands.watch": ["watch"],
     "jobs.keeping": ["load_agent"],
     "mdp": ["MDP"],
-    "reports.plots": ["plot"],
+    "reports.plots": ["figure", "plot"],
     "results.tables": ["Results", "load_results"],
 } | {
     f"commands.{verb}": [verb]

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..core.errors import RunError
+from ..core.errors import RunError, UsageError
 
 if TYPE_CHECKING:
     from ..core.suite import Suite
@@ -85,10 +85,13 @@ def site(**options: Any) -> None:
     print(f"Open {site(**options)}")
 
 
-def listing(agent: str | None, suite: str, budget: str) -> None:
-    from ..reports.listing import catalogue_text, settings_text
+def listing(agent: str | None, suite: str | None, budget: str) -> None:
+    from ..commands.list import agent_text, catalogue_text, suite_text
 
-    print(catalogue_text() if agent is None else settings_text(agent, suite, budget))
+    if agent is not None:
+        print(agent_text(agent, suite, budget))
+    else:
+        print(catalogue_text() if suite is None else suite_text(suite))
 
 
 def new_agent(name: str, whole: bool) -> None:
@@ -118,30 +121,39 @@ def watch(**options: Any) -> None:
     print(printable(f"{options['out']}: {watch(**options)}"))
 
 
-def compare(a: str, b: str, format: str, **options: Any) -> None:
-    from ..commands.compare import compare
+def compare(a: str, b: str | None, format: str, plot: Path | None, **options: Any) -> None:
+    from ..commands.compare import AgainstAll, compare
     from ..commands.leaderboard import leaderboard
 
-    print(compare(leaderboard(**options), a, b).render(format), end="")
+    if plot and b is not None:
+        raise UsageError("--plot sets A against every other entry, so leave out B.")
+    found = compare(leaderboard(**options), a, b)
+    caption = found.plot(plot) if plot and isinstance(found, AgainstAll) else None
+    print(found.render(format), end="")
+    if caption:
+        _say(f"{plot}: {caption}")
 
 
 def plot(
     kind: str,
     agent: list[str],
-    sequence: int | None,
-    width: float,
     out: Path | None,
-    name: str | None,
-    **board: Any,
+    suite: str,
+    budget: str,
+    results: list[Path] | None,
+    **options: Any,
 ) -> None:
     from ..commands.leaderboard import leaderboard
     from ..reports.plots import plot
 
-    out = out or Path(f"{kind}.png")
-    caption = plot(
-        leaderboard(**board), kind, out, agents=agent, sequence=sequence, width=width, name=name
-    )
-    print(f"{out}: {caption}")
+    out, board = out or Path(f"{kind}.png"), leaderboard(suite, budget=budget, results=results)
+    print(f"{out}: {plot(board, kind, out, agents=agent, **options)}")
+
+
+def prune(**options: Any) -> None:
+    from ..commands.prune import prune
+
+    print(prune(**options))
 
 
 def tune(settings: Assignments, grid: Assignments, search: Assignments, **options: Any) -> None:
@@ -198,6 +210,7 @@ COMMANDS: dict[str, Any] = {
     "evaluate": evaluate,
     "run": run,
     "status": status,
+    "prune": prune,
     "leaderboard": leaderboard,
     "site": site,
     "list": listing,

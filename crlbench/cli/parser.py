@@ -168,6 +168,9 @@ def build_parser() -> Parser:
     add("--out", **SHARED["--out"])
     add("--format", choices=["table", "json"], default="table")
 
+    add = command("prune", "list your entries that newer code has superseded", "--out")
+    add("--delete", action="store_true", help="remove them")
+
     reading = ("--budget", "--results")
     add = command("leaderboard", "show published entries beside yours", "--suite", *reading)
     add("--format", choices=FORMATS, default="table")
@@ -186,9 +189,9 @@ def build_parser() -> Parser:
     add("--out", type=path, required=True, metavar="DIR", help="the folder to write")
     add("--results", **SHARED["--results"] | {"help": "show these runs of yours too; may repeat"})
 
-    add = command("list", "show the agents and suites, and what runs where")
-    add("--agent", help="show this agent's settings instead")
-    add("--suite", **USUAL_SUITE)
+    add = command("list", "show the agents and suites, or the details of one")
+    add("--agent", help="show where it runs, and its settings")
+    add("--suite", help="show its tasks, budgets and agents; with --agent, the settings there")
     add("--budget", **SHARED["--budget"])
 
     add = command("new-agent", "write a short method to start from")
@@ -210,9 +213,10 @@ def build_parser() -> Parser:
     add("--results", type=path, default="results", metavar="DIR", help="of your runs (results)")
     add("--out", type=path, default="watch.gif", metavar="FILE", help="the GIF (watch.gif)")
 
-    add = command("compare", "give the paired differences between two entries", *reading)
+    add = command("compare", "set an entry against another, or against all", *reading)
     add("a", metavar="A", help=f"an entry, {ENTRY}")
-    add("b", metavar="B", help="another")
+    add("b", metavar="B", nargs="?", help="another; without it, every other entry")
+    add("--plot", type=path, metavar="FILE", help="without B: write a forest plot too")
     add("--suite", **USUAL_SUITE)
     add("--format", choices=BRIEF_FORMATS, default="table")
 
@@ -221,6 +225,9 @@ def build_parser() -> Parser:
     add("--suite", **USUAL_SUITE)
     add("--agent", **REPEATED, help=f"an entry to draw, {ENTRY}; may repeat")
     add("--name", help="with diagnostics: the one to draw, such as dormant_share")
+    add("--highlight", **REPEATED, metavar="ENTRY", help="make this one stand out; may repeat")
+    add("--panels", action=argparse.BooleanOptionalAction, help="one for each entry (over six)")
+    add("--smooth", type=int, metavar="N", help="points in a moving average; 1 for none")
     add("--sequence", type=int, metavar="N", help="draw this sequence alone")
     add("--width", type=float, default=3.4, metavar="INCHES", help="3.4, one column, by default")
     add("--out", type=path, metavar="FILE", help="a .png, .svg or .pdf file (KIND.png)")

@@ -1,19 +1,39 @@
-"""`compare`: two entries, on the sequences and seeds that both have."""
+"""`compare`: an entry with another or with all, on the sequences and seeds that both have."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-
-from polars import col
+from pathlib import Path
+from typing import overload
 
 from ..core.errors import UsageError
-from ..reports import printable
+from ..reports import plots, printable
 from ..reports.brief import brief
-from ..reports.tables import Cell, Column, Table, cell, decimals_for, heading, number
+from ..reports.tables import (
+    MISSING,
+    Cell,
+    Column,
+    Table,
+    cell,
+    decimals_for,
+    heading,
+    number,
+    places_of,
+)
 from ..scoring.board import Board, Row
-from ..scoring.caveats import mixed_versions
+from ..scoring.caveats import listed, mixed_versions
+from ..scoring.contrasts import (
+    MAX_PAIRS,
+    POWER,
+    Contrast,
+    Contrasts,
+    contrasts,
+    paired_scores,
+    pairs_needed,
+)
 from ..scoring.metrics import Metric, why_undefined
-from ..scoring.statistics import Estimate, paired_difference, probability_of_improvement
+from ..scoring.statistics import ALPHA, Estimate, paired_difference, probability_of_improvement
 
 
 @dataclass(frozen=True)
@@ -43,6 +63,7 @@ class Comparison:
     headline: bool  # whether the first difference is in the score that the suite ranks by
     undefined: str = ""  # why it is not, where an entry's own runs are the cause
     notes: Sequence[str] = ()
+    more_runs: float | None = None  # of each entry, that would tell them apart
 
     @property
     def verdict(self) -> str:
@@ -71,7 +92,8 @@ class Comparison:
                 for one in self.differences
             ]
             facts = {"a": self.a, "b": self.b, "pairs": self.pairs, "verdict": self.verdict}
-            return json.dumps(facts | {"notes": self.notes, "scores": scores}, indent=2) + "\n"
+            rest = {"more_runs": _finite(self.more_runs), "notes": self.notes, "scores": scores}
+            return json.dumps(facts | rest, indent=2) + "\n"
         return brief(
             format,
             f"A is {self.a}, and B is {self.b}. {self.title}; paired runs: {self.pairs}.",
@@ -79,7 +101,17 @@ class Comparison:
             "A − B is the mean paired difference, with its 95% interval. "
             "P(A better) is the chance that a run of A beats one of B on the same sequence.",
             *self.notes,
-            self.verdict,
+            self.verdict + self._advice(),
+        )
+
+    def _advice(self) -> str:
+        if self.more_runs is None:
+            return ""
+        if math.isinf(self.more_runs):
+            return f" If the difference is as it seems, even {MAX_PAIRS:,} pairs would not."
+        return (
+            f" If the difference is as it seems, about {self.more_runs:,} more of each would, "
+            f"with a chance of {POWER:.0%}."
         )
 
     def _table(self) -> Table:
@@ -104,8 +136,105 @@ class Comparison:
         return self.render()
 
 
-def compare(board: Board, a: str, b: str) -> Comparison:
-    """Compare two of a board's entries, each given by its label or its id."""
+@dataclass(frozen=True, repr=False)
+class AgainstAll:
+    board: Board
+    contrasts: Contrasts
+
+    @property
+    def verdict(self) -> str:
+        found, outcomes = self.contrasts, [one.outcome for one in self.contrasts.others]
+        better, worse, unknown = map(outcomes.count, (1, -1, 0))
+        return (
+            f"In {found.metric.title.lower()}, {found.row.label} is better than {better} of the "
+            f"other entries, and worse than {worse}."
+        ) + f" The runs cannot tell it from {unknown}." * bool(unknown)
+
+    @property
+    def notes(self) -> list[str]:
+        found = self.contrasts
+        notes = mixed_versions([found.row, *(one.row for one in found.others)])
+        if labels := [row.label for row in found.left_out]:
+            notes.append(f"Left out, since they share no scored run with A: {listed(labels)}.")
+        return notes
+
+    def render(self, format: str = "table") -> str:
+        """As "table", "markdown" or "json"."""
+        found = self.contrasts
+        if format == "json":
+            others = [
+                {"b": one.row.label, "score": one.score, "difference": asdict(one.difference)}
+                | {
+                    "better": {1: "a", -1: "b"}.get(one.outcome),
+                    "more_runs": _finite(one.more_runs),
+                }
+                for one in found.others
+            ]
+            facts = {"a": found.row.label, "metric": found.metric.key, "verdict": self.verdict}
+            return json.dumps(facts | {"notes": self.notes, "others": others}, indent=2) + "\n"
+        key = (
+            "A − B is the mean paired difference. Its 95% interval is corrected for the number "
+            "of comparisons, so that the chance of any wrong verdict is at most 5%."
+        )
+        if any(one.more_runs for one in found.others):
+            key += (
+                f" More runs is how many more of each entry would tell, with a chance of "
+                f"{POWER:.0%}, if the difference is as it seems."
+            )
+        elif any(one.difference.runs < 2 for one in found.others):
+            key += " One pair of runs cannot tell two entries apart. Run both with --full."
+        title = f"A is {found.row.label}. {heading(self.board)}; {found.metric.title.lower()}."
+        return brief(format, title, self._table(), key, *self.notes, self.verdict)
+
+    def _table(self) -> Table:
+        others = self.contrasts.others
+        places = min(max(decimals_for([one.score for one in others]), 2), 3)
+        places = places_of(self.board) or places
+        titles = "Pairs", "B's score", "A − B", "Interval"
+        columns = [Column("B", False), *map(Column, titles)]
+        columns += [Column("Better", False), Column("More runs")]
+        rows = [
+            [
+                Cell(printable(one.row.label) + " (control)" * bool(one.row.control)),
+                Cell(str(one.difference.runs)),
+                Cell(number(one.score, places)),
+                Cell(number(one.difference.value, places)),
+                Cell(cell(one.difference, places).interval or MISSING),
+                Cell({1: "A", -1: "B", 0: "cannot tell"}[one.outcome]),
+                Cell(_more_text(one)),
+            ]
+            for one in others
+        ]
+        kept = len(columns) - (not any(one.more_runs for one in others))
+        return Table("", columns[:kept], [row[:kept] for row in rows])
+
+    def plot(self, out: str | Path, width: float = 3.4) -> str:
+        """Write the forest plot, and give its caption."""
+        return plots.plot(self.board, "forest", out, highlight=[self.contrasts.row], width=width)
+
+    def __repr__(self) -> str:
+        return self.render()
+
+
+def _finite(count: float | None) -> float | None:
+    return None if count is None or math.isinf(count) else count
+
+
+def _more_text(one: Contrast) -> str:
+    if one.more_runs is None:
+        return ""
+    most = max(MAX_PAIRS - one.difference.runs, 0)
+    return f"over {most:,}" if math.isinf(one.more_runs) else f"{one.more_runs:,}"
+
+
+@overload
+def compare(board: Board, a: str, b: None = None) -> AgainstAll: ...
+@overload
+def compare(board: Board, a: str, b: str) -> Comparison: ...
+def compare(board: Board, a: str, b: str | None = None) -> Comparison | AgainstAll:
+    """Compare an entry with another, or else with all. Each is given by its label or its id."""
+    if b is None:
+        return AgainstAll(board, contrasts(board, board.find(a)))
     first, second = board.find(a), board.find(b)
     if first is second:
         raise UsageError(f"{a!r} and {b!r} are the same entry. Name two.")
@@ -126,17 +255,20 @@ def compare(board: Board, a: str, b: str) -> Comparison:
         if (reason := why_undefined(row.scores, metrics[0].key))
     ]
     facts = heading(board), first.label, second.label, pairs, differences, headline
-    return Comparison(*facts, " ".join(undefined), mixed_versions([first, second]))
+    more = None
+    if headline and not differences[0].better and differences[0].difference.runs > 1:
+        x, y, _ = paired_scores(first, second, metrics[0].key)
+        more = pairs_needed(x - y, ALPHA) - len(x)
+    return Comparison(*facts, " ".join(undefined), mixed_versions([first, second]), more)
 
 
 def _difference(a: Row, b: Row, metric: Metric) -> Difference | None:
     if a.estimate(metric.key) is None or b.estimate(metric.key) is None:
         return None
-    ours, theirs = (row.scores.select("sequence", "seed", x=col(metric.key)) for row in (a, b))
-    paired = ours.join(theirs, on=["sequence", "seed"], maintain_order="left").drop_nulls()
-    if not len(paired):
+    x, y, sequences = paired_scores(a, b, metric.key)
+    if not len(x):
         return None
-    x, y, sign = paired["x"].to_numpy(), paired["x_right"].to_numpy(), metric.direction
-    improvement = probability_of_improvement(sign * x, sign * y, paired["sequence"])
+    sign = metric.direction
+    improvement = probability_of_improvement(sign * x, sign * y, sequences)
     difference = paired_difference(x, y, a.ranges.get(metric.key))
     return Difference(metric, float(x.mean()), float(y.mean()), difference, improvement)

@@ -20,6 +20,7 @@ from ..core.suite_files import load_suite
 from ..jobs import keeping
 from ..jobs.execution import one_thread
 from ..reports.films import Clip, write_gif
+from ..results.staleness import superseded
 from ..results.tables import read_files, result_files
 from ..training.boundary import named
 from ..training.environments import Environments
@@ -90,6 +91,9 @@ def _find(
                 f"{agent} is not kept with {key} {value}, only {', '.join(map(str, others))}."
             )
         found = found.filter(col(key) == value)
+    if old := superseded(found):
+        found = found.filter(~col("entry_id").is_in(list(old)))
+        print(f"{agent!r} is taken to mean what your present code made.", file=sys.stderr)
     entries = found.select("entry_id", "suite", "budget", "overrides").unique().sort("entry_id")
     if len(entries) > 1:
         each = (" ".join(one).removesuffix(" {}") for one in entries.iter_rows())

@@ -34,6 +34,7 @@ class Form:
     gpu: bool = False  # it can use one, when asked to
     parallel: bool = False  # it can learn from several environments at once
     control: Control | None = None
+    family: str = ""  # under which `list` shows it
 
     def fits(self, suite: Suite, actions: str | None) -> bool:
         return (
@@ -154,7 +155,7 @@ def find_agent(agent: str | type, suite: Suite, actions: str | None) -> AgentCod
         names: tuple[Any, ...] = (agent.__name__,)
         given, origins = f"{agent.__module__}:{agent.__qualname__}", list[Origin]([agent])
     else:
-        names, found = zip(*(_find(part, suite, actions) for part in _parts(agent)), strict=True)
+        names, found = zip(*(_find(part, suite, actions) for part in parts_of(agent)), strict=True)
         given, origins = agent, list(found)
     learner = "sac" if actions == "continuous" else "ppo" if suite.parallel else "dqn"
     return AgentCode("+".join(names), given, tuple(origins), learner)
@@ -185,14 +186,14 @@ def load_agent(code: AgentCode, suite: Suite) -> AgentCode:
 
 def seen_from(folder: Path, agent: str) -> str:
     """What to type here for an agent whose files are named from another folder."""
-    parts = [part.rpartition(":") for part in _parts(agent)]
+    parts = [part.rpartition(":") for part in parts_of(agent)]
     return "+".join(
         f"{folder / Path(place).expanduser() if place.endswith('.py') else place}{colon}{name}"
         for place, colon, name in parts
     )
 
 
-def _parts(agent: str) -> list[str]:
+def parts_of(agent: str) -> list[str]:
     """A path may hold a +, so only one after a class or an agent's name divides."""
     parts = [""]
     for piece in agent.split("+"):

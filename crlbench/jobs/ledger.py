@@ -139,6 +139,18 @@ def requests(out: Path) -> Iterator[tuple[str, list[Asked]]]:
         yield name, found[name].runs
 
 
+def withdraw(out: Path, entry: str) -> set[str]:
+    """Forget that the runs of the entry in this folder were asked for, and give their ids."""
+    found = set()
+    for name, runs in list(requests(out)):
+        if gone := {run.id for run in runs if run.entry == entry}:
+            path, kept = out / FOLDER / f"{name}.json", [x for x in runs if x.id not in gone]
+            request = Request.model_validate_json(path.read_bytes())
+            write_text(path, request.model_copy(update={"runs": kept}).model_dump_json())
+            found |= gone
+    return found
+
+
 def slurm_jobs(out: Path) -> dict[str, str]:
     """The latest Slurm job of each run that has had one."""
     return {one.id: one.slurm_job for _, runs in requests(out) for one in runs if one.slurm_job}

@@ -18,7 +18,10 @@ FORMATS = {
     "html": ("page", "board_html"),
 }
 BRIEF_FORMATS = ("table", "markdown", "json")  # of `compare` and `distances`
-PLOTS = ("curves", "matrix", "performance", "plasticity", "warm-up", "profile", "diagnostics")
+PLOTS = (
+    "curves", "matrix", "performance", "plasticity", "warm-up", "profile", "diagnostics", "cpu",
+    "memory", "forest",
+)  # fmt: skip
 
 
 def printable(text: str) -> str:

@@ -11,10 +11,10 @@ from ..core.errors import UsageError
 from ..results.cards import Card
 from ..scoring.board import Board
 from . import printable
-from .plots import MAX_ENTRIES, draw, select
+from .plots import LINES, MAX_ENTRIES, draw, select
 from .tables import Cell, Column, Table, heading, notes, tables, trust_line
 
-FIGURES = ("performance", "curves", "plasticity", "warm-up", "profile", "matrix")
+FIGURES = ("performance", "curves", "plasticity", "cpu", "memory", "warm-up", "profile", "matrix")
 FIGURE_INCHES = 3.9
 LAST = "Told", "Runs"
 GENERATOR = '<meta name="generator" content="crlbench">'
@@ -87,11 +87,14 @@ def _cell(one: Cell, column: Column) -> str:
 
 def _figures(board: Board) -> list[str]:
     """Of the complete entries if there are any, so that a partial one cannot thin out the runs."""
+    from .figures.lines import MAX_TOGETHER
+
     rows = [row for row in board.rows if row.status == board.rows[0].status][:MAX_ENTRIES]
     figures = []
     for kind in FIGURES:
         with contextlib.suppress(UsageError):  # this board has nothing for that figure
-            width = 2 * FIGURE_INCHES if kind == "matrix" and len(rows) > 3 else FIGURE_INCHES
+            wide = len(rows) > 3 if kind == "matrix" else kind in LINES and len(rows) > MAX_TOGETHER
+            width = 2 * FIGURE_INCHES if wide else FIGURE_INCHES
             image, caption = draw(select(board, rows), kind, "svg", width)
             source = f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}"
             figures.append(

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,7 @@ from ..core.settings import as_text
 from ..core.suite import Suite
 from ..core.suite_files import other_versions
 from ..results.cards import Card, read_card
+from ..results.staleness import superseded
 from ..results.tables import Results, agree, merged
 from . import metrics
 from .constants import TaskConstants
@@ -42,6 +44,7 @@ class Row:
     pool: Results  # holds its raw tables, among those of other entries
     card: Card | None = None
     control: Control | None = None
+    superseded: bool = False  # her present code has made another entry in its place
     rank: int | None = None  # its place by the headline score alone
     rank_best: int | None = None  # and the range that the paired comparisons allow
     rank_worst: int | None = None
@@ -93,6 +96,7 @@ class Board:
     statistic: Statistic = "mean"
     further: bool = False  # show the further scores too
     trust: Trust | None = None
+    grid: Collection[tuple[int, int]] | None = None  # to rank on, in place of the official one
     asides: list[str] = field(default_factory=list)  # the notes that are about her folders
 
     @property
@@ -136,12 +140,14 @@ class Board:
         return replace(row.on(scores), pool=merged(ours, more.results()))
 
     def find(self, name: str) -> Row:
-        """The entry with this label or id, or the one made by this --agent."""
+        """The entry with this label or id, or the one that this --agent's present code made."""
         for matches in (
             [row for row in self.rows if name in (row.label, row.fact("entry_id"))],
             [row for row in self.rows if name in (row.fact("agent"), row.fact("agent_source"))],
         ):
+            matches = [row for row in matches if not row.superseded] or matches
             if len(matches) == 1:
+                self._say_if_chosen(name, matches[0])
                 return matches[0]
             if matches:
                 labels = ", ".join(shlex.quote(row.label) for row in matches)
@@ -149,6 +155,16 @@ class Board:
         raise unknown(
             f"entry on {self.suite.full_name} at {self.budget}:", name, (r.label for r in self.rows)
         )
+
+    def _say_if_chosen(self, name: str, found: Row) -> None:
+        old = [
+            row.fact("entry_id")[:6]
+            for row in self.rows
+            if row.superseded and all(row.fact(x) == found.fact(x) for x in ("agent", "overrides"))
+        ]
+        if old and not found.superseded and name != (chosen := found.fact("entry_id")):
+            text = f"{name!r} is taken to mean {chosen[:6]}, which your present code made"
+            print(f"{text}, and not {' or '.join(old)}.", file=sys.stderr)
 
 
 def add_runs(
@@ -174,6 +190,7 @@ def add_runs(
         board.notes.append(
             f"Left out: {len(current) - len(runs)} of your runs, since {listed(changed)} changed."
         )
+    old = {} if published else superseded(runs, suite)
     controls = {name: forms[0].control for name, forms in list_agents().items() if forms}
     for (suite_hash, length), group in runs.sort("run_id").group_by("suite_hash", "task_length"):
         official = suite_hash == suite.fingerprint(budget)
@@ -184,7 +201,7 @@ def add_runs(
         if board.measures:
             scores = scores.join(metrics.score_measures(pool, suite), on="run_id")
         scores = scores.join(group.drop("sequence", "seed"), on="run_id").sort("seed", "sequence")
-        grid = set(suite.grid(budget))
+        grid = set(board.grid or suite.grid(budget))
         on_grid = [pair in grid for pair in scores.select("sequence", "seed").iter_rows()]
         for every in scores.with_columns(on_grid=pl.Series(on_grid)).partition_by("entry_id"):
             status: Status = "incomplete" if official else "unofficial"
@@ -198,6 +215,7 @@ def add_runs(
             board.rows.append(
                 Row(label, entry, status, published, every, pool, card, control, ranges=ranges)
             )
+            board.rows[-1].superseded = entry["entry_id"][0] in old
     if outdated:
         board.notes += _where_else(suite, budget, outdated, "published" if published else "of your")
 
@@ -246,6 +264,8 @@ def label_rows(rows: list[Row]) -> None:
             details[row].append(changes(row))
         if row.status == "unofficial":
             details[row].append(f"{row.fact('task_length'):,} steps a task")
+        if row.superseded:
+            details[row].append(row.fact("entry_id")[:6])
     for detail in (
         lambda row: "" if changes(row) in details[row] else changes(row),
         lambda row: "yours" if any(r.published and r.label == row.label for r in rows) else "",

@@ -86,6 +86,10 @@ def _undefined(board: Board) -> Iterator[str]:
 
 def _standing(board: Board) -> Iterator[str]:
     statuses = {row.status for row in board.rows}
+    if old := [row.label for row in board.rows if row.superseded]:
+        note = f"The code of {listed(old)} has since changed. See crlbench prune."
+        board.asides.append(note)
+        yield note
     if "incomplete" in statuses:
         yield "An entry short of the official grid is incomplete, and is not ranked."
     if "unofficial" in statuses:

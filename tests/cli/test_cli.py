@@ -101,7 +101,11 @@ def test_a_failed_run_exits_1(cli):
 
 def test_list_shows_what_runs_where_and_an_agents_settings(cli):
     assert max(map(len, (out := cli("list")).splitlines())) <= 80
-    assert "fame, fame-guided, finetune" in out.split("minatar (v")[1]
+    assert len(out.splitlines()) <= 24
+    assert all(name in out for name in crlbench.list_agents())
+    details = cli("list", "--suite", "minatar")
+    assert "fame-guided" in details and "50,000 steps" in details and "etd" not in details
+    assert "y-chain" in cli("list", "--agent", "etd")  # which does not fit MinAtar
     assert "37400" in cli("list", "--agent", "fame", "--budget", "paper")
 
 
@@ -109,7 +113,8 @@ def test_list_shows_what_runs_where_and_an_agents_settings(cli):
     ("command", "absent"),
     [
         ("--help", "numpy polars torch gymnasium"),
-        ("list", "torch gymnasium minatar numba"),
+        ("list", "torch gymnasium minatar numba polars"),
+        ("list --agent fame", "torch minatar polars"),
         ("leaderboard --suite minatar", "torch gymnasium minatar numba"),
         (f"{EVALUATE} --budget smoke", "torch"),
     ],

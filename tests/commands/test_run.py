@@ -63,7 +63,8 @@ def made(monkeypatch):
 
 def test_a_file_tunes_runs_and_writes_and_then_does_only_what_is_missing(cli, made):
     figure = '[[figures]]\nfile = "out/ablation.svg"\nagents = ["ablation"]\n'
-    file = paper(LEVERS + figure, "elsewhere")
+    table = '[[tables]]\nfile = "main.tex"\ncolumns = ["average_performance=AP"]\n'
+    file = paper(LEVERS + table + figure, "elsewhere")
     assert "up to 2 of 2" in cli("run", file, "--dry-run") and not Path("results").exists()
     assert "Mean of 2 runs" in " ".join(cli("run", file).split())
     # Lever 2 is the best in task a, which is all that the first 30% of the sequence holds.
@@ -74,6 +75,9 @@ def test_a_file_tunes_runs_and_writes_and_then_does_only_what_is_missing(cli, ma
     table = json.loads(Path("elsewhere/out/table.json").read_text())
     scores = {one["agent"]: (one["runs"], one["average_performance"]) for one in table}
     assert scores == {"Ours": (2, 0.25), "Lever 0": (2, 0.0), "Lever 1": (2, 0.25)}
+    latex = " ".join(Path("elsewhere/main.tex").read_text().split())
+    assert r"\label{tab:main}" in latex and "Agent & AP" in latex and r"\mathbf{0.25}" in latex
+    assert "not the official grid, but sequence 0 with seeds 1, 2" in latex
     drawn = Path("elsewhere/out/ablation.svg").read_text()
     assert "Lever 1" in drawn and "Ours" not in drawn
 
@@ -108,6 +112,11 @@ def test_a_failed_entry_holds_up_no_other(cli):
         ("[2005]", "[1]", "2001"),
         ("[1, 2]", "[1, 2005]", "Seed 2005 is also reported"),
         ("sequences = [0]", "sequences = [5]", "suites.levers: levers has no sequence 5"),
+        ('table.json"', 'table.tex"\ncolumns = ["forgeting"]', "Did you mean 'forgetting'"),
+        ('table.json"', 'table.tex"\nlabel = "a b"', "A label holds"),
+        ('table.json"', 'table.md"\nlabel = "a"', "Only a LaTeX table"),
+        ('name = "Ours"', 'colour = "rde"', "a colour such as"),
+        ("[[tables]]", '[[figures]]\nfile = "a.png"\nkind = "forest"\n[[tables]]', "highlight"),
         ("table.json", "table.docx", "ends in one of"),
         ('table.json"', 'table.json"\nagents = ["our"]', "Did you mean 'ours'"),
         ('table.json"', 'table.json"\n[[tables]]\nfile = "./out/table.json"', "written twice"),

@@ -1,7 +1,6 @@
 """Every format, with names that would break it."""
 
 import csv
-import dataclasses
 import html
 import io
 import json
@@ -18,7 +17,7 @@ from markdown_it import MarkdownIt
 from toys import Averager, give_constants, write_suite
 
 import crlbench
-from crlbench.reports import PLOTS, figures, plots
+from crlbench.reports import PLOTS
 from crlbench.results.cards import Card
 
 NAMES = ["a|b", "x_y%", "=1+1", "[bold]", "<script>", r"_$\frac{a$ & #~^", "**`é`** λ"]
@@ -122,7 +121,7 @@ def test_the_page_works_in_chromium(board, program, tmp_path):
         "names": [row.label for row in board.rows],
         "first": transfer[::-1],
         "second": transfer,
-        "drawn": [True] * (len(PLOTS) - 1),  # all but `diagnostics`, which needs a name
+        "drawn": [True] * (len(PLOTS) - 2),  # all but the two that need an option
         "fetched": 0,
         "scripts": 2,
         "overflow": False,
@@ -132,7 +131,8 @@ def test_the_page_works_in_chromium(board, program, tmp_path):
 @pytest.mark.parametrize("kind", PLOTS)
 def test_every_plot_is_one_column_wide_and_names_its_entries(board, kind):
     name = "best" if kind == "diagnostics" else None
-    caption = crlbench.plot(board, kind, "figure.svg", agents=NAMES[3:6], name=name)
+    options = {"name": name, "highlight": NAMES[3:4] * (kind == "forest")}
+    caption = crlbench.plot(board, kind, "figure.svg", agents=NAMES[3:6], **options)
     assert ElementTree.parse("figure.svg").getroot().get("width") == "244.8pt"
     assert "runs" in caption and "_$\\frac{a$" in Path("figure.svg").read_text()
 
@@ -144,9 +144,9 @@ def test_file_types(board, suffix, start):
 
 
 def test_a_diagnostic_is_drawn_at_the_end_of_each_bin(board):
-    selection = plots.select(board, [board.find("a|b")], sequence=0)
-    figure, _ = figures.diagnostics(dataclasses.replace(selection, name="best"), 3.4)
-    results, line = selection.entries["a|b"], figure.axes[0].lines[0]
+    figure = crlbench.figure(board, "diagnostics", agents="a|b", sequence=0, name="best")
+    row, line = board.find("a|b"), figure.axes[0].lines[0]
+    results = row.on(row.scores.filter(sequence=0)).results()
     last = results.diagnostics.filter(name="best", position=2, bin=4)["value"].mean()
     assert (line.get_xdata()[-1], line.get_ydata()[-1]) == (results.curves["end"].max(), last)
     for name, said in (None, "--name: best"), ("bets", "Did you mean 'best'"):
@@ -156,7 +156,7 @@ def test_a_diagnostic_is_drawn_at_the_end_of_each_bin(board):
 
 def test_the_performance_plot_ends_at_the_tables_number(board):
     row = board.find("a|b")
-    figure, _ = figures.performance(plots.select(board, [row], sequence=0), 3.4)
+    figure = crlbench.figure(board, "performance", agents="a|b", sequence=0)
     expected = row.scores.filter(sequence=0)["average_performance"].mean()
     assert figure.axes[0].lines[0].get_ydata()[-1] == pytest.approx(expected)
 

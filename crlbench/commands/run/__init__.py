@@ -16,7 +16,7 @@ from ...jobs.extras import Extras
 from ...jobs.placement import Placement
 from ...jobs.reuse import settled
 from ...reports import printable
-from ...reports.tables import MISSING, Cell, Column, Table, heading, notes, tables
+from ...reports.tables import MISSING, Cell, Column, Table, heading, notes, tables, trust_line
 from ...reports.terminal import paragraphs, table_text
 from ..leaderboard import Leaderboard, published_folder
 from ..tune import make_trials
@@ -36,8 +36,11 @@ class Outcome:
     def __repr__(self) -> str:
         parts = []
         for board in self.boards.values():
-            ranking = dataclasses.replace(tables(board)[0], title=heading(board))
-            parts += [table_text(ranking), paragraphs(notes(board))]
+            ranking = dataclasses.replace(tables(board, narrow=True)[0], title=heading(board))
+            parts += [
+                table_text(ranking),
+                paragraphs(filter(None, [trust_line(board), *notes(board)])),
+            ]
         wrote = (f"Wrote {path}{': ' + text if text else '.'}" for path, text in self.files.items())
         parts.append(paragraphs(map(printable, wrote)))
         return "\n\n".join(filter(None, parts)) or table_text(self.missing)

@@ -10,6 +10,7 @@ from ...core.files import Declaration
 from ...core.settings import Unparsed, as_text
 from ...core.suite import Name
 from ...results.cards import Line, Link
+from ...scoring.statistics import Statistic
 from ..tune import FIRST_SEED, combinations
 
 MAX_COMBINATIONS = 1000
@@ -41,6 +42,14 @@ def _as_list(tune: Any) -> Any:
     return combinations(_small(tune))
 
 
+def _colour(text: str) -> str:
+    from matplotlib.colors import is_color_like
+
+    if not is_color_like(text):
+        raise ValueError('it should be a colour such as "#0072B2" or "crimson"')
+    return text
+
+
 class TuningRules(Declaration):
     seeds: list[Annotated[int, Field(ge=FIRST_SEED)]] = [FIRST_SEED + i for i in range(3)]
     sequences: list[int] | None = None  # the suite's default one
@@ -68,6 +77,7 @@ class AgentTable(CardTable):
     published: Name | None = None  # an entry of the public board, in place of an agent
     name: Name | None = None  # in tables and figures, and on its card
     stored_as: Name | None = None  # evaluate's --name, which is part of an entry's identity
+    colour: Annotated[str, AfterValidator(_colour)] | None = None
     suites: Names | None = None
     settings: dict[str, Value] = {}
     grid: Grid = {}
@@ -110,7 +120,10 @@ class Output(Declaration):
 
 
 class TableOutput(Output):
-    pass
+    columns: list[Line] = []  # these three are for LaTeX
+    label: Line | None = None
+    caption: Line | None = None
+    statistic: Statistic = "mean"
 
 
 class FigureOutput(Output):
@@ -118,6 +131,11 @@ class FigureOutput(Output):
     sequence: int | None = None
     width: float = 3.4
     name: str | None = None  # of a diagnostic
+    smooth: int | None = None
+    panels: bool | None = None
+    highlight: Annotated[
+        list[Name], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)
+    ] = []
 
 
 class Paper(Declaration):

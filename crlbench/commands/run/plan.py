@@ -4,7 +4,7 @@ import contextlib
 import functools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,18 @@ def located(file: Path, place: str) -> Iterator[None]:
         yield
     except UsageError as error:
         raise UsageError(f"{file}: {place}: {error}") from None
+
+
+def counted(pairs: Iterable[Pair]) -> str:
+    """As in "sequences 0 to 9 with seed 1"."""
+    sequences, seeds = (sorted(set(side)) for side in zip(*pairs, strict=True))
+    return f"{_listed('sequence', sequences)} with {_listed('seed', seeds)}"
+
+
+def _listed(noun: str, numbers: list[int]) -> str:
+    if len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1:
+        return f"{noun}s {numbers[0]} to {numbers[-1]}"
+    return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
 
 
 @dataclass

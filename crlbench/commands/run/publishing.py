@@ -10,7 +10,7 @@ from ...core.settings import as_text
 from ...core.suite_files import list_suites
 from ..submit import submit
 from .declaration import CardTable, Paper
-from .plan import Contender, located
+from .plan import Contender, counted, located
 
 
 class Publisher:
@@ -98,16 +98,9 @@ def _search(one: Contender) -> str:
     for key in dict.fromkeys(key for choice in choices for key in choice):
         tried[key] = dict.fromkeys(as_text(entry.settings[key]) for entry in one.candidates)
     values = "; ".join(f"{key} {', '.join(texts)}" for key, texts in tried.items())
-    sequences, seeds = (sorted(set(side)) for side in zip(*one.arena.tuning.pairs, strict=True))
     equal = ", as many as every tuned entry of this board had" if rules.trials else ""
     part = f"the first {rules.first:.0%} of " if rules.first < 1 else ""
     return (
         f"The best of {len(choices)} settings{equal} ({textwrap.shorten(values, 600)}), on "
-        f"{part}{_listed('sequence', sequences)} with {_listed('seed', seeds)}."
+        f"{part}{counted(one.arena.tuning.pairs)}."
     )
-
-
-def _listed(noun: str, numbers: list[int]) -> str:
-    if len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1:
-        return f"{noun}s {numbers[0]} to {numbers[-1]}"
-    return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
