@@ -1,7 +1,8 @@
 """`check`: find in seconds what would spoil a week of runs.
 
-The agent lives one short life several times over, through the real loop. Each time one thing is
-changed that should make no difference.
+The agent lives one short life twice, through the real loop. The first time its policy is used in
+mid-task, and the second time it is pickled and loaded. Neither should make a difference. Only if
+the two lives differ does it live again, with one change at a time, to find the cause.
 """
 
 import contextlib
@@ -41,7 +42,7 @@ from ..training.loop import Life
 from ..training.trial import USE_THE_SEED
 
 STEPS = 1200  # a task, if the agent is fast enough
-SECONDS = 3.5  # for one life
+SECONDS = 4.5  # for one life
 TASKS = 3
 RULES = Evaluation(episodes=3, max_steps=20)
 METHODS = {
@@ -117,10 +118,10 @@ def check(
         if passes("the same seed gives the same life", trial.repeats()):
             if fixed:
                 passes("evaluating leaves no trace on training", trial.ignores_evaluation())
-            if getattr(cls, "resumes", True) is False:
-                report.notes.append("it owns its loop, so an interrupted run starts again")
-            else:
+            if trial.can_resume:
                 passes("it resumes exactly from a pickle", trial.resumes())
+            else:
+                report.notes.append("it owns its loop, so an interrupted run starts again")
     return report
 
 
@@ -192,6 +193,7 @@ class _Watched:
 
     def __init__(self, agent: Any, meddle: Callable[[Any, Array], object] | None) -> None:
         self.agent, self.meddle = agent, meddle
+        self.meddling_error: Exception | None = None
         self.actions: list[bytes] = []
         self.outcomes: list[tuple[int, int]] = []  # checksums of what came before and after each
 
@@ -209,13 +211,18 @@ class _Watched:
         observations = step.next_observations.copy()
         self.agent.observe(step)
         if self.meddle and len(self.actions) % 50 == 1:
-            self.meddle(self.agent, observations)
+            try:
+                self.meddle(self.agent, observations)
+            except Exception as error:  # which is no fault of its life, and is reported later
+                self.meddle, self.meddling_error = None, error
 
 
 class _Trial:
     def __init__(self, entry: Entry, cls: type) -> None:
         self.entry, self.cls = entry, cls
         self.run = self._shortened(STEPS)
+        self.can_resume = getattr(cls, "resumes", True) is not False
+        self.agreed = False  # the first two lives did, which answers three questions at once
 
     def _shortened(self, steps: int) -> Run:
         entry, suite = self.entry, self.entry.suite
@@ -277,10 +284,10 @@ class _Trial:
         return None
 
     def survives(self) -> Iterator[Finding]:
-        self.first = self._live(seconds=SECONDS)
+        self.first = self._live(meddle=True, seconds=SECONDS)
         if not self.first.finished:  # too slow for that length
             self.run = self._shortened(max(self.first.steps // TASKS, 2))
-            self.first = self._live()
+            self.first = self._live(meddle=True)
         tables = self.first.recorder.tables
         if any(np.isnan(row["value"]) for row in tables["distances"]):
             yield Finding(
@@ -313,6 +320,13 @@ class _Trial:
             )
 
     def repeats(self) -> Iterator[Finding]:
+        with contextlib.suppress(Exception):  # a later life will meet it again, and report it
+            second = self._live(reload=self.can_resume)
+            alike = not self._differs(second) and self._strayed(second) is None
+            self.agreed = alike and self.first.agent.meddling_error is None
+        if self.agreed:
+            return
+        self.meddled, self.first = self.first, self._live()
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always")
             life = self._live()
@@ -330,7 +344,10 @@ class _Trial:
                 "Use another operation there, or accept that a repeated or resumed run differs. "
                 "To check the rest, give --device cpu.",
             )
-        elif self._differs(life):
+        # Where only the very first life is different, the meddling in it is not the cause.
+        elif self._differs(life) or (
+            self._differs(self.meddled) and not self._differs(self._live(meddle=True))
+        ):
             yield Finding(
                 "The same seed gave two different lives.",
                 "Seed every generator from spec.seed, as in np.random.default_rng(spec.seed). "
@@ -338,7 +355,11 @@ class _Trial:
             )
 
     def ignores_evaluation(self) -> Iterator[Finding]:
-        if self._differs(self._live(meddle=True)):
+        if self.agreed:
+            return
+        if error := self.meddled.agent.meddling_error:
+            raise error
+        if self._differs(self.meddled):
             yield Finding(
                 "Using its policy disturbs training.",
                 "The policy must draw from the rng that it is given, not the agent's, and must "
@@ -346,6 +367,8 @@ class _Trial:
             )
 
     def resumes(self) -> Iterator[Finding]:
+        if self.agreed:
+            return
         try:
             life = self._live(reload=True)
         except Exception as error:

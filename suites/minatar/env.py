@@ -4,10 +4,11 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from minatar import Environment
 
 from crlbench import Array
 from crlbench.core.pictures import draw_grid
+
+from .package import Environment
 
 CHANNELS = 7  # enough for every game but Seaquest
 

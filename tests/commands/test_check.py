@@ -125,6 +125,30 @@ class Viewing(Averager):
         self.view[step.actions] = step.rewards
 
 
+class FirstBorn(Averager):
+    """Only its very first life is different."""
+
+    has_lived = False
+
+    def end_task(self):
+        self.values += [0, 0, 100 * (not FirstBorn.has_lived)]
+        FirstBorn.has_lived = True
+
+
+class LatePolicy(Averager):
+    """Has no policy at the start of a task."""
+
+    def begin_task(self, task):
+        self.ready = []
+
+    def diagnostics(self):
+        self.ready.append(True)
+        return {}
+
+    def policy(self, task):
+        return super().policy(self.ready[0])
+
+
 class DeafPT(PTDQN):
     def end_task(self):
         pass
@@ -142,6 +166,8 @@ class DeafPT(PTDQN):
         (NoPolicy, "not callable", "must return a callable"),
         (OnlySeenTasks, "KeyError at test_check.py", "not been seen"),
         (Unseeded, "two different lives", "spec.seed"),
+        (FirstBorn, "two different lives", "no state in the class"),
+        (LatePolicy, "IndexError at test_check.py", "traceback"),
         (SharedGenerator, "disturbs training", "rng that it is given"),
         (LearningPolicy, "it learns", "Update nothing"),
         (Locked, "cannot be pickled", "__getstate__"),
@@ -151,6 +177,12 @@ class DeafPT(PTDQN):
 def test_each_fault_is_found_with_its_fix(agent, problem, fix):
     (finding,) = crlbench.check(agent, write_suite()).findings
     assert problem in finding.problem and fix in finding.fix
+
+
+def test_a_sound_agent_lives_only_twice(monkeypatch):
+    lives, life = [], checking.Life
+    monkeypatch.setattr(checking, "Life", lambda *given: lives.append(1) or life(*given))
+    assert len(crlbench.check(Averager, write_suite()).passed) == 6 and len(lives) == 2
 
 
 def test_a_finding_fails_the_command(cli):

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import minatar
 import numpy as np
 import pytest
@@ -56,3 +59,12 @@ def test_all_five_games_share_a_suite_on_the_compiled_network():
     tasks = {game: {"env": env, "kwargs": {"game": game, "channels": 10}} for game in games}
     life = live("finetune", write_suite(steps=80, sequences=[games], tasks=tasks))
     assert life.agent.updates and type(life.agent.online).__name__ == "CompiledNetwork"
+
+
+def test_the_plotting_libraries_wait_until_the_package_uses_them():
+    code = (
+        "import sys, crlbench.suites.minatar.env, minatar.environment as theirs\n"
+        "assert not {'seaborn', 'matplotlib'} & sys.modules.keys()\n"
+        "assert theirs.colors.to_hex('red') == '#ff0000'"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
