@@ -19,7 +19,9 @@ from ..core.suite import Suite
 from ..core.suite_files import load_suite
 from ..jobs import keeping
 from ..jobs.execution import one_thread
+from ..reports import printable
 from ..reports.films import Clip, write_gif
+from ..results.staleness import superseded
 from ..results.staleness import superseded
 from ..results.tables import read_files, result_files
 from ..training.boundary import named
@@ -78,8 +80,10 @@ def _find(
     """The first run that fits, and its kept files by position."""
     kept = keeping.kept_files(folder)
     homes = {path.parents[1] for files in kept.values() for path in files.values()}
-    runs = read_files(path for home in sorted(homes) for path in result_files(home)).runs
-    if not len(runs := runs.filter(col("run_id").is_in(list(kept)))):
+    # Entries of the same name may be of newer code, even if their agents were not kept.
+    homes |= {x for home in homes for x in home.parent.glob(home.name.rpartition("-")[0] + "-*")}
+    every = read_files(path for home in sorted(homes) for path in result_files(home)).runs
+    if not len(runs := every.filter(col("run_id").is_in(list(kept)))):
         raise UsageError(f"{folder} holds no kept agent. Give --keep to evaluate.")
     by_id = col("entry_id").str.starts_with(agent) | col("run_id").str.starts_with(agent)
     found = runs.filter((col("agent") == agent) | (col("agent_source") == agent))
@@ -94,6 +98,11 @@ def _find(
     if old := superseded(found):
         found = found.filter(~col("entry_id").is_in(list(old)))
         print(f"{agent!r} is taken to mean what your present code made.", file=sys.stderr)
+    old = superseded(every.filter(col("agent").is_in(found["agent"].implode())))
+    if len(present := found.filter(~col("entry_id").is_in(list(old)))) < len(found):
+        which = "the entry of your present code" if len(present) else "an entry of older code"
+        print(printable(f"{agent} means {which}."), file=sys.stderr)
+        found = present if len(present) else found
     entries = found.select("entry_id", "suite", "budget", "overrides").unique().sort("entry_id")
     if len(entries) > 1:
         each = (" ".join(one).removesuffix(" {}") for one in entries.iter_rows())

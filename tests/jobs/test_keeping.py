@@ -127,6 +127,17 @@ def test_only_the_run_that_is_asked_for_is_unpickled(cli, monkeypatch):
     assert len(set(loads)) == 1
 
 
+def test_a_name_means_the_entry_of_the_present_code(capsys):
+    path, said = cue_suite(steps=4), []
+    for lever, keep in (1, True), (2, False), (2, True):
+        Path("mine.py").write_text(COUNTER.replace("), 1)", f"), {lever})"))
+        crlbench.evaluate("mine.py:Counter", path, keep=keep, quiet=True)
+        capsys.readouterr()
+        crlbench.watch("Counter", steps=1)
+        said.append(capsys.readouterr().err.strip().removeprefix("Counter means "))
+    assert said == ["", "an entry of older code.", "the entry of your present code."]
+
+
 def test_the_gif_shows_each_game_as_the_agent_played_it(cli):
     suite = crlbench.load_suite("minatar").with_sequences("smoke", [["breakout", "freeway"]])
     crlbench.evaluate(Fixed, suite, budget="smoke", settings={"lever": 2}, keep=True)
