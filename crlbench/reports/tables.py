@@ -148,16 +148,13 @@ def tables(board: Board, narrow: bool = False) -> list[Table]:
     ranking |= {} if narrow else _errors(board, decimals)
     found = [_table("Ranking", ranking | score_columns(board, board.metrics[1:], decimals))]
     if board.further and (further := score_columns(board, board.further_metrics, decimals)):
-        found.append(_table("Further scores", agent | further))
+        found += _split("Further scores", agent, further, SCORES_ACROSS if narrow else len(further))
     success = board.suite.score == "success"
     when = "at the end of " + ("each task" if board.suite.scored_as == "plasticity" else "life")
     final = f"{'Success' if success else 'Raw scores'} {when}"
     for title, metrics in ({final: board.raw_metrics} | board.measures).items():
         places = 2 if success and title == final else 1 if title == ACHIEVEMENTS else None
-        raw = list(score_columns(board, metrics, places, interval=False).items())
-        for start in range(0, len(raw), SCORES_ACROSS):
-            part = dict(raw[start : start + SCORES_ACROSS])
-            found.append(_table(title + (", continued" if start else ""), agent | part))
+        found += _split(title, agent, score_columns(board, metrics, places, interval=False))
     distances = filled(*(metric.key for metric in DISTANCES))
     title = "CF distances, and the cost of a run" if distances else "The cost of a run"
     return [*found, _table(title, agent | distances | filled(*COSTS))]
@@ -236,6 +233,19 @@ def _table(title: str, columns: dict[Column, list[Cell]]) -> Table:
     return Table(title, list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
 
 
+def _split(
+    title: str,
+    agent: dict[Column, list[Cell]],
+    scores: dict[Column, list[Cell]],
+    across: int = SCORES_ACROSS,
+) -> list[Table]:
+    columns = list(scores.items())
+    return [
+        _table(title + ", continued" * bool(start), agent | dict(columns[start : start + across]))
+        for start in range(0, len(columns), across)
+    ]
+
+
 def _runs(row: Row, grid: int) -> Cell:
     official, total = int(row.scores["on_grid"].sum()), len(row.scores)
     if row.status == "unofficial":
@@ -250,7 +260,7 @@ def score_columns(
     """A column for each metric that some entry has."""
     columns = {}
     for metric in metrics:
-        found = [row.estimate(metric.key, board.statistic) for row in board.rows]
+        found = [row.estimate(metric.key, board.statistic, interval) for row in board.rows]
         if values := [one.value for one in found if one]:
             places = decimals_for(values) if decimals is None else decimals
             places = places if interval else min(places, 2 if max(map(abs, values)) >= 1 else 4)

@@ -1,14 +1,10 @@
 """Plain text, 80 columns wide."""
 
-import io
 import textwrap
 from collections.abc import Iterable, Iterator
 
 import polars as pl
-import rich.box
-import rich.table
-from rich.console import Console
-from rich.text import Text
+from rich.cells import cell_len
 
 from ..core.suite import Suite
 from ..results.tables import Results
@@ -29,29 +25,63 @@ from .tables import Cell, Column, Table, cell, decimals_for, heading, notes, tab
 
 WIDTH = 80
 TASKS_ACROSS = 4
-RULE = rich.box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
+GAP = "  "
+NARROWEST = 8  # of a column of names. Past that, a table is wider than WIDTH.
 
 
 def table_text(table: Table) -> str:
-    drawn = rich.table.Table(box=RULE, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    """Laid out here, since rich takes longer to draw a large board than we take to score it."""
     texts = [[_cell_text(one) for one in row] for row in table.rows]
-    for i, column in enumerate(table.columns):
-        # Numbers keep their width; a long title wraps, and so do long names.
-        words = column.title.split() if len(column.title) > 7 else [column.title]
-        lines = [line for row in texts for line in row[i].split("\n")] + words
+    widths = _widths(table.columns, texts)
+
+    def lines(row: list[str], align_bottom: bool = False) -> Iterator[str]:
+        cells = list(map(_wrapped, row, widths))
+        height = max(map(len, cells))
+        blanks = [[""] * (height - len(one)) for one in cells]
+        padded = [a + b if align_bottom else b + a for a, b in zip(blanks, cells, strict=True)]
+        for line in zip(*padded, strict=True):
+            yield GAP.join(map(_justified, line, widths, table.columns)).rstrip()
+
+    return "\n".join(
+        [
+            *textwrap.wrap(table.title, WIDTH),
+            *lines([column.title for column in table.columns], align_bottom=True),
+            "-" * (sum(widths) + len(GAP) * (len(widths) - 1)),
+            *(line for row in texts for line in lines(row)),
+        ]
+    )
+
+
+def _widths(columns: list[Column], texts: list[list[str]]) -> list[int]:
+    """Numbers keep their width; a long title wraps, and so do long names."""
+    widths, flexible = [], []
+    for i, column in enumerate(columns):
         fixed = column.numeric or column.title in ("Told", "Better")
-        drawn.add_column(
-            Text(column.title),
-            justify="right" if column.numeric else "left",
-            width=min(max(map(len, lines), default=1), 20) if fixed else None,
-            overflow="fold",
+        words = (
+            column.title.split() if fixed and len(column.title) > 7 else column.title.split("\n")
         )
-    for row in texts:
-        drawn.add_row(*map(Text, row))
-    out = io.StringIO()
-    Console(file=out, width=WIDTH, color_system=None, force_jupyter=False).print(drawn)
-    lines = [*textwrap.wrap(table.title, WIDTH), *out.getvalue().splitlines()]
-    return "\n".join(line.rstrip() for line in lines)
+        lines = [line for row in texts for line in row[i].split("\n")]
+        width = max(map(cell_len, lines), default=0)
+        widths.append(max(width, min(max(map(cell_len, words)), 20 if fixed else WIDTH), 1))
+        flexible += [] if fixed else [i]
+    for _ in range(sum(widths) + len(GAP) * (len(widths) - 1) - WIDTH if flexible else 0):
+        widest = max(flexible, key=widths.__getitem__)
+        widths[widest] -= widths[widest] > NARROWEST
+    return widths
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    if max(map(cell_len, lines := text.split("\n"))) <= width:
+        return lines
+    from rich.console import Console
+    from rich.text import Text
+
+    return [line.plain.rstrip() for line in Text(text).wrap(Console(), width, overflow="fold")]
+
+
+def _justified(text: str, width: int, column: Column) -> str:
+    room = " " * (width - cell_len(text))
+    return room + text if column.numeric else text + room
 
 
 def _cell_text(one: Cell) -> str:

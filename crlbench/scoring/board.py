@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import polars as pl
 from polars import col
 
@@ -30,6 +31,7 @@ from .statistics import Estimate, Statistic, estimate
 
 Status = Literal["complete", "incomplete", "unofficial"]
 PAIR = ["sequence", "seed"]
+NO_VALUES = pl.Series(dtype=pl.Float64)
 
 
 @dataclass(eq=False)
@@ -49,24 +51,28 @@ class Row:
     rank_best: int | None = None  # and the range that the paired comparisons allow
     rank_worst: int | None = None
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # of bounded scores
-    _estimates: dict[tuple[str, str], Estimate | None] = field(default_factory=dict)
+    _estimates: dict[tuple[str, str, bool], Estimate | None] = field(default_factory=dict)
 
     def fact(self, column: str) -> Any:
         return self.scores[column][0]
 
     def mean(self, column: str) -> float | None:
         values = self.values(column)
-        return float(values.sort().to_numpy().mean()) if len(values) else None
+        return float(np.sort(values.to_numpy()).mean()) if len(values) else None
 
     def values(self, column: str) -> pl.Series:
-        return self.scores.get_column(column, default=pl.Series(dtype=pl.Float64)).drop_nulls()
+        values = self.scores.get_column(column, default=NO_VALUES)
+        return values.drop_nulls() if values.has_nulls() else values
 
-    def estimate(self, key: str, statistic: Statistic = "mean") -> Estimate | None:
-        if (key, statistic) not in self._estimates:
-            values, span = self.values(key), self.ranges.get(key)
-            defined = len(values) and not metrics.why_undefined(self.scores, key)
-            self._estimates[key, statistic] = estimate(values, statistic, span) if defined else None
-        return self._estimates[key, statistic]
+    def estimate(
+        self, key: str, statistic: Statistic = "mean", interval: bool = True
+    ) -> Estimate | None:
+        if (asked := (key, statistic, interval)) not in self._estimates:
+            values, found = self.values(key), None
+            if len(values) and not metrics.why_undefined(self.scores, key):
+                found = estimate(values.to_numpy(), statistic, self.ranges.get(key), interval)
+            self._estimates[asked] = found
+        return self._estimates[asked]
 
     def on(self, scores: pl.DataFrame) -> "Row":
         """The entry, scored on these runs."""

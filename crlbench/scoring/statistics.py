@@ -35,10 +35,20 @@ class Estimate:
 
 
 def estimate(
-    values: ArrayLike, statistic: Statistic = "mean", span: Span | None = None
+    values: ArrayLike,
+    statistic: Statistic = "mean",
+    span: Span | None = None,
+    interval: bool = True,
 ) -> Estimate:
-    """Over one entry's runs. `span` is the range of a score that has one."""
+    """Over one entry's runs. `span` is the range of a score that has one.
+
+    A mean's standard error needs no resampling, so it is quicker without an `interval`.
+    """
     sample = np.asarray(values, float)
+    if not interval and statistic == "mean" and len(sample) > 1 and np.isfinite(sample).all():
+        sample = np.sort(sample)
+        error = sample.std(ddof=1) / math.sqrt(len(sample))
+        return Estimate(float(sample.mean()), len(sample), float(error))
     return _estimate(sample, statistic, span, span)
 
 
