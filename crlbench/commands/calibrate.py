@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 from polars import col
 
-from ..core.catalogue import list_agents
 from ..core.errors import UsageError
 from ..core.files import require_writable
 from ..core.inputs import Inputs
@@ -101,8 +100,6 @@ def _seed_counts(suite: Suite, budget: str, samples: int) -> dict[str, int]:
         return {"random": by_visit}
     # Where no task comes back, `experts` would only repeat what Reset does.
     if suite.score == "success" or all(len(set(tasks)) == len(tasks) for tasks in sequences):
-        return {"reset": by_visit, "random": by_visit}
-    if "experts" not in list_agents():
         return {"reset": by_visit, "random": by_visit}
     return {"experts": by_life, "reset": by_visit, "random": by_life}
 

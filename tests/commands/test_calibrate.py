@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from polars import col
@@ -31,6 +33,27 @@ def test_the_constants_are_what_the_raw_runs_give():
     board = crlbench.leaderboard(path)
     assert [row.label for row in board.rows] == ["Fixed"]
     assert "calibrate" not in board.render()
+
+
+def test_where_a_task_comes_back_experts_give_the_reference_and_the_ceiling():
+    path = write_suite(steps=60, noise=0.3, sequences=[["a", "b", "a"], ["b", "a", "a"]])
+    constants = crlbench.calibrate(path, visits=4)
+    runs = crlbench.load_results("results/.calibration")
+    assert constants.specialist == "experts" and len(runs.runs.filter(agent="experts")) == 4
+    experts, reset = (runs.where(col("agent") == name) for name in ("experts", "reset"))
+    found = constants.tasks["a"]
+    assert [found.reference, found.ceiling, found.auc_reset] == approx(
+        [
+            experts.evaluations.filter(task="a", position=2, stage="after")["score"].mean(),
+            experts.curves.filter(task="a", position=2, bin=4)["score"].mean(),
+            reset.curves.filter(task="a")["score"].mean(),
+        ]
+    )
+    # The constants can be measured again from the runs that are there.
+    stamps = {file: Path(file).stat().st_mtime_ns for file in runs.runs["file"]}
+    Path("levers.constants.json").unlink()
+    assert crlbench.calibrate(path, visits=4) == constants
+    assert stamps == {file: Path(file).stat().st_mtime_ns for file in stamps}
 
 
 class Switching(Fixed):
