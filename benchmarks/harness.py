@@ -92,7 +92,8 @@ def board():
     rows = store.read(published_folder() / "minatar/quick/fame.parquet")
     with tempfile.TemporaryDirectory() as out:
         made = 0
-        for entries, repeats in (300, 5), (3000, 1):
+        for runs, repeats in (3000, 5), (30_000, 1):
+            entries = runs // len(rows)
             for n, i in itertools.product(range(made, entries), range(len(rows))):
                 row = rows.slice(i, 1)
                 for name, text in ("agent", f"copy {n}"), ("entry_id", n), ("run_id", f"{n}-{i}"):

@@ -22,7 +22,6 @@ from ..jobs.execution import one_thread
 from ..reports import printable
 from ..reports.films import Clip, write_gif
 from ..results.staleness import superseded
-from ..results.staleness import superseded
 from ..results.tables import read_files, result_files
 from ..training.boundary import named
 from ..training.environments import Environments
