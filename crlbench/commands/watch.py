@@ -19,7 +19,6 @@ from ..core.suite import Suite
 from ..core.suite_files import load_suite
 from ..jobs import keeping
 from ..jobs.execution import one_thread
-from ..reports import printable
 from ..reports.films import Clip, write_gif
 from ..results.staleness import superseded
 from ..results.tables import read_files, result_files
@@ -94,13 +93,10 @@ def _find(
                 f"{agent} is not kept with {key} {value}, only {', '.join(map(str, others))}."
             )
         found = found.filter(col(key) == value)
-    if old := superseded(found):
-        found = found.filter(~col("entry_id").is_in(list(old)))
-        print(f"{agent!r} is taken to mean what your present code made.", file=sys.stderr)
     old = superseded(every.filter(col("agent").is_in(found["agent"].implode())))
     if len(present := found.filter(~col("entry_id").is_in(list(old)))) < len(found):
-        which = "the entry of your present code" if len(present) else "an entry of older code"
-        print(printable(f"{agent} means {which}."), file=sys.stderr)
+        which = "your present code" if len(present) else "an earlier version of your code"
+        print(f"{agent!r} is taken to mean what {which} made.", file=sys.stderr)
         found = present if len(present) else found
     entries = found.select("entry_id", "suite", "budget", "overrides").unique().sort("entry_id")
     if len(entries) > 1:

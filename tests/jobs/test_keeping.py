@@ -134,8 +134,8 @@ def test_a_name_means_the_entry_of_the_present_code(capsys):
         crlbench.evaluate("mine.py:Counter", path, keep=keep, quiet=True)
         capsys.readouterr()
         crlbench.watch("Counter", steps=1)
-        said.append(capsys.readouterr().err.strip().removeprefix("Counter means "))
-    assert said == ["", "an entry of older code.", "the entry of your present code."]
+        said.append(capsys.readouterr().err)
+    assert not said[0] and "an earlier version" in said[1] and "your present code" in said[2]
 
 
 def test_the_gif_shows_each_game_as_the_agent_played_it(cli):
