@@ -33,7 +33,7 @@ from ..core.suite import Evaluation, Suite
 from ..core.suite_files import load_suite
 from ..jobs.execution import one_thread
 from ..jobs.pickling import OnlyBetweenTasksError, Pickler, Unpickler
-from ..jobs.planning import make_entry
+from ..jobs.planning import UnevenStepsError, make_entry
 from ..training import batches
 from ..training.boundary import BadEnvironmentError, named
 from ..training.distances import Outputs
@@ -90,7 +90,11 @@ def check(
 ) -> Report:
     suite = load_suite(suite)
     budget = "smoke" if "smoke" in suite.budgets else next(iter(suite.budgets))
-    entry = make_entry(agent, suite, budget, settings, device=device)
+    try:
+        entry = make_entry(agent, suite, budget, settings, device=device)
+    except UnevenStepsError as error:  # its number may well suit the budget that she will run
+        suite = suite.with_budget(budget, num_envs=error.count).with_steps(budget, STEPS)
+        entry = make_entry(agent, suite, budget, settings, device=device)
     cls = entry.code.load()
     report = Report(f"{entry.label} on {suite.name}")
 

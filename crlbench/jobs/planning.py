@@ -35,6 +35,12 @@ MAX_LABEL = 100
 MAX_ENVS = 65_536
 
 
+class UnevenStepsError(UsageError):
+    """A task's steps cannot be shared equally among this many environments."""
+
+    count = 1
+
+
 def make_entry(
     agent: str | type,
     suite: Suite,
@@ -139,10 +145,12 @@ def _num_envs(cls: type, settings: Mapping[str, Any], suite: Suite, budget: str,
     if asked > 1 and sizes.steps_per_task % asked:
         fitting = [n for n in range(1, MAX_ENVS + 1) if sizes.steps_per_task % n == 0]
         nearest = sorted(sorted(fitting, key=lambda n: abs(math.log(n / asked)))[:2])
-        raise UsageError(
+        error = UnevenStepsError(
             f"{asks}, which does not divide the {sizes.steps_per_task:,} steps of a task. "
             f"Use {' or '.join(map(str, nearest))}."
         )
+        error.count = asked
+        raise error
     return asked
 
 

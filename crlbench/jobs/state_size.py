@@ -25,14 +25,18 @@ HOOKS = "__getstate__", "__reduce__", "__reduce_ex__"
 
 
 def state_bytes(agent: Any) -> int | None:
-    """None if the agent does not pickle."""
+    """None if the agent does not pickle. No failure to measure may cost a run its results."""
+    try:
+        return _measured(agent)
+    except Exception:
+        return None
+
+
+def _measured(agent: Any) -> int:
     counter = _Counter()
     with pa.CompressedOutputStream(counter, "zstd") as stream:
         pickler = _Pickler(stream)
-        try:
-            pickler.dump(agent)
-        except Exception:
-            return None
+        pickler.dump(agent)
         pickler.attributes += getattr(agent, "held_elsewhere", list)()
         tried = set()
         for value in pickler.attributes:  # which may grow meanwhile

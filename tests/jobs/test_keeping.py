@@ -12,6 +12,7 @@ import crlbench
 from crlbench import RunError, UsageError
 from crlbench.core.pictures import CELL, COLOURS, draw_observation
 from crlbench.suites.minatar.env import MinAtar
+from crlbench.training.loop import Life
 
 COUNTER = """import numpy as np
 class Counter:
@@ -68,6 +69,17 @@ def test_a_stored_run_is_lived_again_once_for_its_agent(capsys):
     assert stored.read_bytes() == content
     with pytest.raises(UsageError, match="not kept after position 0, only after 2"):
         crlbench.load_agent("results", run, 0)
+
+
+@pytest.mark.parametrize(("keep", "said", "files"), [(True, "resumes", 1), ("tasks", "again", 3)])
+def test_a_run_resumes_unless_earlier_agents_are_wanted(keep, said, files, monkeypatch, capsys):
+    path, end_task = write_suite(), Life._end_task
+    with monkeypatch.context() as patch, pytest.raises(RunError):
+        patch.setattr(Life, "_end_task", lambda life: 1 / 0 if life.position else end_task(life))
+        crlbench.evaluate(Averager, path)
+    crlbench.evaluate(Averager, path, keep=keep)
+    assert said in capsys.readouterr().err
+    assert len(list(Path("results").rglob("*.agent"))) == files
 
 
 def test_a_second_life_that_differs_is_reported(capsys):

@@ -51,6 +51,7 @@ def test_shared_memory_counts_once_and_copies_count_again():
 def test_odd_arrays_are_measured():
     odd = [np.zeros(0), np.array(np.nan), np.array(["a"]), torch.eye(3).to_sparse(), torch.ones(())]
     assert 0 < state_bytes([*odd, np.ones(3, complex), torch.ones(0, 3), rng]) < 2000
+    assert state_bytes(torch.ones(3, device="meta")) is None
 
 
 class Forgetful(Fixed):

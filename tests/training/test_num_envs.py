@@ -60,6 +60,11 @@ def test_a_number_that_would_change_the_budget_is_refused(count, sizes, message)
         crlbench.evaluate(Wide, path, settings={"num_envs": count})
 
 
+def test_it_can_be_checked_with_a_number_that_suits_only_a_longer_budget():
+    report = crlbench.check(Wide, write_suite(), settings={"num_envs": 125})
+    assert not report.findings and len(report.passed) == 6
+
+
 def test_a_method_that_asks_is_not_ignored():
     class Many(Finetune):
         num_envs = 4
