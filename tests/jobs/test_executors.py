@@ -102,6 +102,17 @@ def test_composed_methods_on_dask_give_the_local_results(dask, cli):
     )
 
 
+def test_dask_keeps_agents_and_writes_events_on_a_shared_disk(dask):
+    write_project()
+    there = {"executor": "dask", "address": dask[0], "keep": "tasks", "tensorboard": "tb"}
+    run = crlbench.evaluate("hers.py:Hers", "lakes.toml", **there).runs["run_id"].item()
+    assert [crlbench.load_agent("results", run, position).steps for position in (0, 1)] == [
+        500,
+        1000,
+    ]
+    assert len(list(Path("tb").rglob("events.out.tfevents.*"))) == 1
+
+
 def test_a_failure_on_dask_comes_back_with_its_traceback(dask, cli, capsys):
     write_project(AGENT.replace("self.steps += 1", "raise KeyError('her bug')"))
     with pytest.raises(RunError, match="2 of 2"):
