@@ -70,12 +70,12 @@ def _show_runs(results: "Results", suite: "Suite", budget: str, out: Path) -> No
     _say(f"The runs are in {out}.")
 
 
-def leaderboard(format: str, needs: list[str], rename: list[list[str]], **options: Any) -> None:
+def leaderboard(format: str, needs: list[str], rename: Assignments, **options: Any) -> None:
     from ..commands.leaderboard import leaderboard
 
     told = [one.strip() for given in needs for one in given.split(",")]
     layout = {key: options.pop(key) for key in ("columns", "label", "caption")}
-    board = leaderboard(needs=told, names=dict(map(tuple, rename)), **options)
+    board = leaderboard(needs=told, names=dict(rename), **options)
     print(board.render(format, **layout), end="")
 
 

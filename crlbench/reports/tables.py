@@ -220,7 +220,7 @@ def _told(board: Board, row: Row) -> Cell:
 def _errors(board: Board, decimals: int | None) -> dict[Column, list[Cell]]:
     found = [row.estimate(board.metrics[0].key, board.statistic) for row in board.rows]
     places = decimals or decimals_for([one.value for one in found if one])
-    errors = [one and one.error for one in found]
+    errors = [one.error if one else None for one in found]
     cells = [Cell(MISSING) if one is None else Cell(number(one, places), one) for one in errors]
     return {Column("Standard error"): cells} if any(errors) else {}
 

@@ -78,5 +78,5 @@ def unbeaten(board: Board, metric: metrics.Metric) -> list[Row]:
     if len(rivals) < 2 or scores.shape[1] < 2:
         return []
     above, _ = all_pairs(metric.direction * scores, metrics.ranges(board.suite).get(metric.key))
-    beaten = dict(zip(rivals, above.any(0), strict=True))
+    beaten = dict(zip(rivals, above.sum(0), strict=True))
     return [row for row in judged if not beaten[row.fact("entry_id")]]

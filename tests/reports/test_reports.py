@@ -96,9 +96,11 @@ FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-back
 PROBE = """<script>addEventListener("load", () => {
   const table = document.querySelector("table"), buttons = table.querySelectorAll("button");
   const column = i => [...table.tBodies[0].rows].map(row => row.cells[i]);
-  const values = () => { buttons[4].click(); return column(4).map(cell => +cell.dataset.value); };
+  const at = title => [...buttons].findIndex(button => button.textContent === title);
+  const i = at("Forward transfer");
+  const values = () => { buttons[i].click(); return column(i).map(cell => +cell.dataset.value); };
   const found = {
-    names: column(1).map(cell => cell.textContent), first: values(), second: values(),
+    names: column(at("Agent")).map(cell => cell.textContent), first: values(), second: values(),
     drawn: [...document.images].map(image => image.naturalWidth > 0),
     fetched: performance.getEntriesByType("resource").length,
     scripts: document.scripts.length,
