@@ -19,13 +19,14 @@ from her_helpers import FOLDER
 
 class Hers:
     def __init__(self, spec):
-        self.values, self.steps = np.zeros(4), 0
+        self.values, self.steps, self.slow = np.zeros(4), 0, True
 
     def act(self, observations):
-        (FOLDER / f"{os.getpid()}.started").touch()
-        if Path(__file__).parent != FOLDER:
-            (FOLDER / "unpacked").touch()
-        if (FOLDER / "slow").exists():
+        self.slow = self.slow and (FOLDER / "slow").exists()
+        if self.slow:
+            (FOLDER / f"{os.getpid()}.started").touch()
+            if Path(__file__).parent != FOLDER:
+                (FOLDER / "unpacked").touch()
             time.sleep(0.3)
         return np.random.randint(4, size=1)
 

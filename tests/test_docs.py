@@ -12,6 +12,7 @@ import pytest
 import crlbench
 from crlbench.cli.parser import build_parser
 from crlbench.commands import check as checking
+from crlbench.core import suite_files
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -36,11 +37,13 @@ def test_python_examples_run_and_their_agents_pass_the_check(code, monkeypatch):
         assert not crlbench.check(f"example.py:{name}").findings
 
 
-@pytest.mark.parametrize("suite", ["minatar", "metaworld", "atari-freeway"])
-def test_the_first_example_runs_unchanged_on_each_learner(suite):
+@pytest.mark.parametrize(
+    ("suite", "steps"), [("minatar", 400), ("metaworld", 150), ("atari-freeway", 64)]
+)
+def test_the_first_example_runs_unchanged_on_each_learner(suite, steps):
     Path("anchor.py").write_text(blocks("python")[0].values[0])
     tasks = crlbench.load_suite(suite).sequences_at("smoke")[0][:2]
-    short = crlbench.load_suite(suite).with_sequences("smoke", [tasks])
+    short = crlbench.load_suite(suite).with_sequences("smoke", [tasks]).with_steps("smoke", steps)
     free, held = (
         crlbench.evaluate("anchor.py:Anchor", short, budget="smoke", settings={"strength": x})
         for x in (0, 1000)
@@ -71,7 +74,21 @@ def test_commands_parse(page):
         assert build_parser().parse_args(words).command
 
 
-def test_a_new_users_commands_run(cli, monkeypatch):
+@pytest.fixture
+def two_games_a_life(monkeypatch):
+    """The manual's commands make some seventy runs of MinAtar."""
+
+    def read(path, model, real=suite_files.read_declaration):
+        suite = real(path, model)
+        if suite.name != "minatar":
+            return suite
+        pairs = [list(dict.fromkeys(tasks))[:2] for tasks in suite.sequences_at("smoke")]
+        return suite.with_budget("smoke", sequences=pairs, steps_per_task=200)
+
+    monkeypatch.setattr(suite_files, "read_declaration", read)
+
+
+def test_a_new_users_commands_run(cli, monkeypatch, two_games_a_life):
     """In one folder, page after page, at the smoke budget. The others need clusters or extras."""
     monkeypatch.setattr(checking, "STEPS", 130)
     pages = [

@@ -1,5 +1,6 @@
 """Suites of one's own, and what holds for every installed suite."""
 
+import functools
 import warnings
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from toys import Fixed, write_suite
 import crlbench
 from crlbench import UsageError
 from crlbench.core.catalogue import agents_for
-from crlbench.jobs.planning import action_kind
+from crlbench.core.run import Run
+from crlbench.jobs.planning import action_kind, make_entry
 from crlbench.training.building import describe, make_env
 
 LAKES = """\
@@ -111,10 +113,31 @@ def test_installed_environments_pass_gymnasiums_checker(name):
             check_env(env.unwrapped, skip_render_check=True)
 
 
+@functools.cache
+def as_agents_see_it(name):
+    """Its environment, its observations, and the class that each listed agent has on it."""
+    suite = INSTALLED[name]
+    classes = [
+        next((form.target for form in forms if form.fits(suite, suite.actions)), None)
+        for forms in crlbench.list_agents().values()
+    ]
+    space = describe(suite).observation_space
+    return {task.env for task in suite.tasks.values()}, space, classes
+
+
 @pytest.mark.parametrize("name", INSTALLED)
 def test_every_agent_listed_for_a_suite_runs_on_it(name):
+    """Suites that run the same code, as cw10 and cw20 do, share the agents out between them.
+
+    Each agent is still built on each suite, with that suite's presets.
+    """
     agents = agents_for(INSTALLED[name], INSTALLED[name].actions)
+    alike = [other for other in INSTALLED if as_agents_see_it(other) == as_agents_see_it(name)]
+    share = agents[alike.index(name) % len(agents) :: len(alike)]
     suite = INSTALLED[name].with_sequences("smoke", [INSTALLED[name].sequences_at("smoke")[0][:2]])
-    results = crlbench.evaluate(agents, suite, budget="smoke", steps_per_task=70)
+    for agent in sorted({*agents} - {*share}):
+        entry = make_entry(agent, suite, "smoke")
+        entry.code.load()(Run(entry, 0, 1).spec(), **entry.settings)
+    results = crlbench.evaluate(share, suite, budget="smoke", steps_per_task=70)
     board = crlbench.leaderboard(suite, budget="smoke", results=results)
-    assert sorted(row.fact("agent") for row in board.rows) == agents != []
+    assert sorted(row.fact("agent") for row in board.rows) == share != []

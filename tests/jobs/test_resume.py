@@ -32,13 +32,14 @@ class Pausing(Fame):
     '''Waits to be killed in its third task. It also draws from the global generator.'''
 
     def act(self, observations):
-        if self.steps == 1100 and Path("pause").exists():
+        if self.steps == 440 and Path("pause").exists():
             Path(f"{os.getpid()}.paused").touch()
             time.sleep(300)
         return np.array([0]) if np.random.random() < 0.1 else super().act(observations)
 """
 ARGUMENTS = ["--agent", "pausing.py:Pausing", "--suite", "minatar", "--budget", "smoke"]
-OFTEN = ["--checkpoint-every", "0.01"]
+STEPS = 150
+OFTEN = ["--steps-per-task", str(STEPS), "--checkpoint-every", "0.01"]
 
 
 def alive(pid):
@@ -65,8 +66,8 @@ def interrupt(how, jobs):
 
 
 def finish(jobs, out="results"):
-    seeds = range(1, jobs + 1)
-    return crlbench.evaluate("pausing.py:Pausing", "minatar", budget="smoke", seeds=seeds, out=out)
+    sizes = {"budget": "smoke", "steps_per_task": STEPS, "seeds": range(1, jobs + 1)}
+    return crlbench.evaluate("pausing.py:Pausing", "minatar", out=out, **sizes)
 
 
 @pytest.mark.parametrize(("how", "jobs"), [(signal.SIGINT, 1), (signal.SIGKILL, 2)])
