@@ -13,6 +13,7 @@ import crlbench
 from crlbench.cli.parser import build_parser
 from crlbench.commands import check as checking
 from crlbench.core import suite_files
+from crlbench.scoring import constants
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -85,7 +86,15 @@ def two_games_a_life(monkeypatch):
         pairs = [list(dict.fromkeys(tasks))[:2] for tasks in suite.sequences_at("smoke")]
         return suite.with_budget("smoke", sequences=pairs, steps_per_task=200)
 
+    def calibrated(suite, real=constants._read):
+        """Only `quick` has constants, and some commands need them."""
+        if suite.name != "minatar":
+            return real(suite)
+        stamp = {"suite_hash": suite.fingerprint("smoke")}
+        return {"smoke": real(suite)["quick"].model_copy(update=stamp)}
+
     monkeypatch.setattr(suite_files, "read_declaration", read)
+    monkeypatch.setattr(constants, "_read", calibrated)
 
 
 def test_a_new_users_commands_run(cli, monkeypatch, two_games_a_life):
@@ -107,9 +116,10 @@ def test_a_new_users_commands_run(cli, monkeypatch, two_games_a_life):
         if "--whole" in words:  # its page starts afresh, under a name that the README has used
             Path("my_agent.py").unlink()
             shutil.rmtree("results")
-        shorter = [] if words[0] in ("new-agent", "check") else ["--budget", "smoke"]
+        shorter = [] if words[0] in ("new-agent", "check", "prune") else ["--budget", "smoke"]
         shorter += ["--first", "0.1", "--repeats", "1"] * (words[0] == "tune")
-        words = ["2" if before == "--trials" else word for before, word in pairwise(("", *words))]
+        counts = "--trials", "--jobs"
+        words = ["2" if before in counts else word for before, word in pairwise(("", *words))]
         assert cli(*words, *shorter)
     assert Path("curves.pdf").exists()
     assert "Entries: 1. Problems: 0." in cli("verify", "path/to/crlbench")
