@@ -109,7 +109,7 @@ def test_a_new_users_commands_run(cli, monkeypatch, two_games_a_life):
         "suites/your-own",
     ]
     pages = [PAGES[0], *(ROOT / f"docs/{name}.md" for name in pages)]
-    (lakes,) = re.findall("```toml\n(.*?)```", pages[-1].read_text(), re.S)
+    lakes, *_ = re.findall("```toml\n(.*?)```", pages[-1].read_text(), re.S)
     Path("lakes.toml").write_text(lakes.replace("quick", "smoke").replace("5000", "40"))
     Path("path/to/crlbench/leaderboards").mkdir(parents=True)
     for words in dict.fromkeys(tuple(words) for page in pages for words in commands(page)):
