@@ -51,13 +51,14 @@ def test_the_interval_holds_the_truth_95_times_in_100(draw, runs, statistic, lea
     assert least <= np.mean([one.low <= truth <= one.high for one in found]) <= 0.98
 
 
-@pytest.mark.parametrize(("runs", "plain", "ours"), [(3, 744, 952), (10, 914, 953), (30, 920, 940)])
+@pytest.mark.parametrize(("runs", "plain", "ours"), [(3, 744, 952), (10, 913, 953), (30, 928, 940)])
 def test_the_manuals_coverage_with_and_without_the_stretch(runs, plain, ours):
-    found = map(estimate, np.random.default_rng(runs).normal(size=(1000, runs)))
-    value, low, high = np.array([(one.value, one.low, one.high) for one in found]).T
-    for stretch, expected in (1, ours), (1 / widening(runs), plain):
-        held = (value + (low - value) * stretch <= 0) & (value + (high - value) * stretch >= 0)
-        assert held.sum() == expected
+    samples = np.random.default_rng(runs).normal(size=(1000, runs))
+    assert sum(one.low <= 0 <= one.high for one in map(estimate, samples)) == ours
+    # The plain percentile bootstrap: each resample is a count of how often each run is drawn.
+    counts = np.random.default_rng(0).multinomial(runs, np.ones(runs) / runs, 4000)
+    low, high = np.quantile(samples @ counts.T / runs, [0.025, 0.975], axis=1)
+    assert ((low <= 0) & (high >= 0)).sum() == plain
 
 
 RATES = np.linspace(0.01, 0.99, 99)
