@@ -143,9 +143,21 @@ def test_progress_is_plain_lines_off_a_terminal(monkeypatch, capsys):
     )
 
 
+DAWDLING = """
+import time
+from crlbench.agents.uniform import Random
+
+class Dawdling(Random):
+    def observe(self, step):
+        time.sleep(0.01)
+"""
+
+
 def test_progress_is_a_live_bar_on_a_terminal():
+    Path("slow.py").write_text(DAWDLING)
     screen, terminal = pty.openpty()
-    words = ["evaluate", "--agent", "random", "--suite", "minatar", "--steps-per-task", "10000"]
+    words = ["evaluate", "--agent", "slow.py:Dawdling", "--suite", "minatar", "--budget", "smoke"]
+    words += ["--steps-per-task", "30"]
     process = subprocess.Popen(
         [sys.executable, "-m", "crlbench", *words],
         stdout=subprocess.PIPE,
