@@ -51,6 +51,7 @@ class Entry:
     inputs: Inputs = field(default_factory=Inputs)  # those that are known before a run
     values: Values = field(default_factory=Values)
     official: bool = True
+    title: str = ""  # in messages, where its label would not tell it from others
     tuning: dict[str, int] = field(default_factory=dict)
 
     @functools.cached_property
@@ -75,7 +76,7 @@ class Run:
     seed: int
 
     def __str__(self) -> str:
-        return f"{self.entry.label}, sequence {self.sequence}, seed {self.seed}"
+        return f"{self.entry.title or self.entry.label}, sequence {self.sequence}, seed {self.seed}"
 
     @property
     def id(self) -> str:

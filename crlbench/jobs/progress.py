@@ -56,7 +56,7 @@ class Display:
     def update(self, run: Run, progress: Progress) -> None:
         now, key = time.monotonic(), str(id(run))
         if key not in self.watches:
-            title = f"{run.entry.label} {run.sequence}/{run.seed}"
+            title = f"{run.entry.title or run.entry.label} {run.sequence}/{run.seed}"
             bar = self.bars.add_task(title, total=1, status="starting")
             self.watches[key] = _Watch(now, progress, now, bar)
         watch = self.watches[key]

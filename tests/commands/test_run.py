@@ -63,6 +63,7 @@ def made(monkeypatch):
 
 def test_a_file_tunes_runs_and_writes_and_then_does_only_what_is_missing(cli, made):
     figure = '[[figures]]\nfile = "out/ablation.svg"\nagents = ["ablation"]\n'
+    figure += '[[figures]]\nfile = "f.pdf"\nkind = "forest"\nhighlight = "Ours"\nlatex = true\n'
     table = '[[tables]]\nfile = "main.tex"\ncolumns = ["average_performance=AP"]\n'
     file = paper(LEVERS + table + figure, "elsewhere")
     assert "up to 2 of 2" in cli("run", file, "--dry-run") and not Path("results").exists()
@@ -78,6 +79,7 @@ def test_a_file_tunes_runs_and_writes_and_then_does_only_what_is_missing(cli, ma
     latex = " ".join(Path("elsewhere/main.tex").read_text().split())
     assert r"\label{tab:main}" in latex and "Agent & AP" in latex and r"\mathbf{0.25}" in latex
     assert "not the official grid, but sequence 0 with seeds 1, 2" in latex
+    assert r"The 95\% intervals" in Path("elsewhere/f-figure.tex").read_text()
     drawn = Path("elsewhere/out/ablation.svg").read_text()
     assert "Lever 1" in drawn and "Ours" not in drawn
 
@@ -91,7 +93,7 @@ def test_a_file_tunes_runs_and_writes_and_then_does_only_what_is_missing(cli, ma
 
 def test_a_failed_entry_holds_up_no_other(cli):
     file = paper(LEVERS.replace("[0, 1]", "[9, 1]").replace("tune = {", "# {"))
-    assert "2 of 6 runs failed" in cli("run", file, status=1)
+    assert "2 of 6 runs failed; the first was Lever 9, sequence 0" in cli("run", file, status=1)
     assert len(crlbench.load_results("results").runs) == 4 and not Path("out/table.json").exists()
 
 

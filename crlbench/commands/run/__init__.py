@@ -36,7 +36,13 @@ class Outcome:
     def __repr__(self) -> str:
         parts = []
         for board in self.boards.values():
-            ranking = dataclasses.replace(tables(board, narrow=True)[0], title=heading(board))
+            full = tables(board, narrow=True)[0]  # with no room for names as long as a paper's
+            kept = [i for i, one in enumerate(full.columns) if one.title not in ("Told", "Runs")]
+            columns, rows = (
+                [full.columns[i] for i in kept],
+                [[x[i] for i in kept] for x in full.rows],
+            )
+            ranking = Table(heading(board), columns, rows)
             parts += [
                 table_text(ranking),
                 paragraphs(filter(None, [trust_line(board), *notes(board)])),
@@ -118,11 +124,14 @@ class _Work:
 
     def survey(self, contenders: Sequence[Contender]) -> Table:
         """Settle the entries that need no tuning, and count the runs that are missing."""
-        rows = []
+        rows, firsts = [], dict[str | None, Contender]()
         for one in contenders:
             trials = MISSING
             if one.declared.tune and not one.published:
-                self.trials[one] = [one.arena.tuning.runs(entry) for entry in one.candidates]
+                self.trials[one] = [
+                    one.arena.tuning.runs(dataclasses.replace(entry, title=f"{one}, trial {i}"))
+                    for i, entry in enumerate(one.candidates, 1)
+                ]
                 runs = [run for runs in self.trials[one] for run in runs]
                 lacking = sum(not run.path(one.arena.tuning.folder).exists() for run in runs)
                 trials = f"{lacking} of {len(runs)}"
@@ -130,6 +139,8 @@ class _Work:
                 self._choose(one, one.candidates[0])
             lacking = len(self._lacking(one)) if one.entry else len(one.own_pairs)
             count = f"{'up to ' * (one in self.trials)}{lacking} of {len(one.arena.pairs)}"
+            if (first := firsts.setdefault(one.entry_id, one)) is not one and one.entry_id:
+                count = f"as {first.name}"
             rows.append([Cell(printable(x)) for x in (one.arena.key, one.name, trials, count)])
         columns = [Column("Suite", False), Column("Agent", False), Column("Tuning"), Column("Runs")]
         return Table("Runs that are missing", columns, rows)

@@ -133,6 +133,7 @@ class FigureOutput(Output):
     name: str | None = None  # of a diagnostic
     smooth: int | None = None
     panels: bool | None = None
+    latex: bool = False  # write a figure environment beside it, with its caption
     highlight: Annotated[
         list[Name], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)
     ] = []

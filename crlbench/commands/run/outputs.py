@@ -1,6 +1,7 @@
 """A paper file's tables and figures: checked before any training, and written after it."""
 
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from ...core.errors import UsageError, unknown
 from ...core.files import require_writable, slug, write_text
 from ...core.run import Run, run_id
 from ...reports import plots
+from ...reports.latex import escape
 from ...reports.looks import Look, own_looks, published_look
 from ...reports.tables import fact_columns
 from ...results.tables import merged, read_files
@@ -37,11 +39,12 @@ class Outputs:
         for place, output in self._declared():
             with located(file, place):
                 path, chosen = self._path(output), self._chosen(output)
-                if path.is_dir():
-                    raise UsageError(f"{path} is a folder.")
-                if path.resolve() in paths:
-                    raise UsageError(f"{output.file} would be written twice.")
-                paths.add(path.resolve())
+                for one in [path, *_latex_beside(output, path)]:
+                    if one.is_dir():
+                        raise UsageError(f"{one} is a folder.")
+                    if one.resolve() in paths:
+                        raise UsageError(f"{one} would be written twice.")
+                    paths.add(one.resolve())
                 if isinstance(output, FigureOutput):
                     self._check_figure(output, chosen)
                 else:
@@ -76,6 +79,10 @@ class Outputs:
         arena, highlights = chosen[0].arena, len(self._highlighted(output))
         plots.file_type(self._path(output))
         plots.check(arena.suite, arena.budget, highlights=highlights, **_options(output))
+        if output.latex and not re.fullmatch(r"[\w./ -]+\.(pdf|png)", output.file):
+            raise UsageError(
+                "LaTeX includes only a .pdf or a .png whose path has no special signs."
+            )
         if output.kind != "forest":
             plots.require_room(len(chosen))
         elif len(chosen) < 2:
@@ -112,7 +119,10 @@ class Outputs:
             path = self._path(output)
             try:
                 if isinstance(output, FigureOutput):
-                    written[path] = self._figure(output, out)
+                    written[path] = caption = self._figure(output, out)
+                    for tex in _latex_beside(output, path):
+                        write_text(tex, _figure_environment(output.file, caption))
+                        written[tex] = ""
                 else:
                     board = board_of(self._chosen(output), out, output.statistic)
                     write_text(path, self._table(output, board))
@@ -157,8 +167,24 @@ class Outputs:
         }
 
 
+def _latex_beside(output: Output, path: Path) -> list[Path]:
+    """Not NAME.tex, which for a figure named after her paper would be the paper itself."""
+    wanted = isinstance(output, FigureOutput) and output.latex
+    return [path.with_name(f"{path.stem}-figure.tex")] * wanted
+
+
+def _figure_environment(file: str, caption: str) -> str:
+    return (
+        "% Needs \\usepackage{graphicx}.\n"
+        "\\begin{figure}[htbp]\n\\centering\n"
+        f"\\includegraphics{{{file}}}\n"
+        f"\\caption{{{escape(caption)}}}\\label{{fig:{slug(Path(file).stem)}}}\n"
+        "\\end{figure}\n"
+    )
+
+
 def _options(output: FigureOutput) -> dict[str, Any]:
-    return output.model_dump(exclude={"file", "suite", "agents", "highlight"})
+    return output.model_dump(exclude={"file", "suite", "agents", "highlight", "latex"})
 
 
 def _require_scale(board: Leaderboard) -> None:
@@ -203,7 +229,8 @@ def board_of(
     for row in board.rows:
         one = by_id[row.fact("entry_id")]
         row.label = one.name
-        row.card = one.published and one.published.card.model_copy(update={"name": one.name})
+        if one.published:
+            row.card = one.published.card.model_copy(update={"name": one.name})
     if set(arena.pairs) != set(arena.suite.grid(arena.budget)):
         board.notes.append(f"These runs are not the official grid, but {counted(arena.pairs)}.")
     for one in contenders:

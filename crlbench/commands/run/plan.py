@@ -1,6 +1,7 @@
 """From a paper file to its entries. Every mistake that can show before training is refused here."""
 
 import contextlib
+import dataclasses
 import functools
 import json
 import re
@@ -83,16 +84,19 @@ class Contender:
     name: str
     declared: AgentTable
     arena: Arena
+    title: str  # in messages: its name, and its suite if there are several
     candidates: list[Entry] = field(default_factory=list)
     entry: Entry | None = None  # the candidate whose runs are made
     published: Published | None = None  # holds runs of it, which need not be made
 
     def __str__(self) -> str:
-        return f"{self.name} on {self.arena.key}"
+        return self.title
 
     @property
     def entry_id(self) -> str | None:
-        return self.published.card.entry_id if self.published else self.entry and self.entry.id
+        if self.published:
+            return self.published.card.entry_id
+        return self.entry.id if self.entry else None
 
     @property
     def own_pairs(self) -> list[Pair]:
@@ -143,7 +147,10 @@ def contenders_of(
         with located(file, f"agents.{key}"):
             _refuse_unknown_names(declared, arenas)
     wanted = [
-        (Contender(key, name, declared, arena), settings)
+        (
+            Contender(key, name, declared, arena, name + f" on {arena.key}" * (len(arenas) > 1)),
+            settings,
+        )
         for arena in arenas.values()
         for key, declared in paper.agents.items()
         if arena.key in (declared.suites or arenas)
@@ -195,7 +202,7 @@ def _plan_candidates(
             raise UsageError(
                 f"Two of its trials have the same settings: {choice or 'its presets'}."
             )
-        one.candidates.append(entry)
+        one.candidates.append(dataclasses.replace(entry, title=one.title))
 
 
 def _take_published(one: Contender, device: str, where: Placement) -> None:
@@ -221,4 +228,4 @@ def _take_published(one: Contender, device: str, where: Placement) -> None:
     )
     if entry.id != one.entry_id:
         raise UsageError(f"{lacking}, and was made by another version of its agent.")
-    one.candidates = [entry]
+    one.candidates = [dataclasses.replace(entry, title=one.title)]

@@ -38,22 +38,22 @@ def pareto_front(points: Mapping[str, Point]) -> list[str]:
 
 def _against(selection: Selection, width: float, key: str, name: str, unit: str) -> Drawing:
     metric, rows = metrics.main_metrics(selection.suite)[0], selection.rows
-    scores = {label: x for label, row in rows.items() if (x := row.estimate(metric.key))}
+    scores = {label: one for label, row in rows.items() if (one := row.estimate(metric.key))}
     if not scores:
         raise UsageError(f"None of these entries has a {metric.title.lower()} to draw.")
     # What learns nothing costs next to nothing, and would stretch the axis over empty decades.
     floors = [label for label in scores if rows[label].control == "learns-nothing"]
-    costs = {label: x for label in scores if label not in floors and (x := rows[label].mean(key))}
+    costs = {x: cost for x in scores if x not in floors and (cost := rows[x].mean(key))}
     if not costs:
         raise UsageError(f"No learner among these entries has a recorded {key}.")
     figure = Drawing.sized(width, 1.5 + 0.3 * width)
     axes = figure.subplots()
-    for label, cost in costs.items():
+    for label, spent in costs.items():
         look, score = selection.looks[label], scores[label]
         size = 8 if label in selection.highlight else 5
-        axes.plot(cost, score.value, look.marker, color=look.colour, markersize=size, label=label)
+        axes.plot(spent, score.value, look.marker, color=look.colour, markersize=size, label=label)
         if score.low is not None and score.high is not None:
-            axes.vlines(cost, score.low, score.high, color=look.colour, linewidth=0.7, alpha=0.6)
+            axes.vlines(spent, score.low, score.high, color=look.colour, linewidth=0.7, alpha=0.6)
     front = pareto_front({x: (costs[x], metric.direction * scores[x].value) for x in costs})
     axes.step(
         [costs[label] for label in front], [scores[label].value for label in front],

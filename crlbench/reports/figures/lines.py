@@ -104,19 +104,19 @@ def _together(
     legend_lines = -(-sum(len(label.splitlines()) for label in labels) // columns)
     figure = Drawing.sized(width, 1.2 + 0.24 * width + 0.16 * legend_lines)
     axes, handles = figure.subplots(), []
+    faded = 0 < len(selection.highlight) < len(found) and len(found) > MAX_TOGETHER
     for i, (label, line) in enumerate(found.items()):
         style: dict[str, Any] = {"zorder": 30 - i}
         if label in selection.highlight:
-            style = {"zorder": 60 - i, "linewidth": 1.6}
+            style = {"zorder": 60 - i, "linewidth": 1.8}
             style |= {"linestyle": "-"} if len(selection.highlight) == 1 else {}
-        elif selection.highlight:
-            style = {"zorder": 2, "linewidth": 0.7, "alpha": 0.45, "markersize": 2}
+        elif faded:
+            style = {"zorder": 2, "linewidth": 0.7, "alpha": 0.5, "markersize": 2}
         handles.append(_draw(axes, line, selection, label, marked, **style))
     figure.legend(
         handles, labels, loc="outside lower center", ncols=columns, frameon=False,
         handlelength=2.6, columnspacing=1, handletextpad=0.5,
     )  # fmt: skip
-    faded = selection.highlight and found.keys() - set(selection.highlight)
     return figure, [axes], "The faint lines are drawn without bands." if faded else ""
 
 

@@ -39,8 +39,8 @@ def matrix(selection: Selection, width: float) -> Drawing:
         # Each column has one cell, so each entry needs only a row.
         figure = Drawing.sized(width, 1.1 + 0.17 * len(grids))
         every = [figure.subplots()]
-        cells = (np.array([x[own, range(len(own))] for x in y.values()]) for y in (grids, shades))
-        _heat(every[0], *cells, list(grids), colours, [], written)
+        raw, shade = (np.array([*x.values()])[:, own, range(len(own))] for x in (grids, shades))
+        _heat(every[0], raw, shade, list(grids), colours, [], written)
         about, marks = f"The {selection.measure} on each task at the end of its visit.", ""
     else:
         height = 0.3 + (0.17 * len(tasks) if len(tasks) <= MAX_NAMED else 2.4)
@@ -94,7 +94,8 @@ def _heat(
     written: bool,
 ) -> None:
     """`own` has the row to mark in each column."""
-    axes.imshow(shades, cmap=colours.cmap, norm=colours.norm, aspect="auto", interpolation="none")
+    low, high = colours.get_clim()
+    axes.imshow(shades, colours.cmap, vmin=low, vmax=high, aspect="auto", interpolation="none")
     rows = range(0, len(names), 1 if len(names) <= MAX_NAMED else -(-len(names) // 16))
     axes.set_yticks(rows, [clip(printable(names[row]), 20) for row in rows])
     axes.xaxis.set_major_locator(MaxNLocator(10, integer=True, min_n_ticks=1))
