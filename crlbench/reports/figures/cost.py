@@ -54,7 +54,9 @@ def _against(selection: Selection, width: float, key: str, name: str, unit: str)
         axes.plot(spent, score.value, look.marker, color=look.colour, markersize=size, label=label)
         if score.low is not None and score.high is not None:
             axes.vlines(spent, score.low, score.high, color=look.colour, linewidth=0.7, alpha=0.6)
-    front = pareto_front({x: (costs[x], metric.direction * scores[x].value) for x in costs})
+    # Scores that differ only by rounding are tied.
+    merits = {x: metric.direction * float(f"{scores[x].value:.11g}") for x in costs}
+    front = pareto_front({x: (costs[x], merits[x]) for x in costs})
     axes.step(
         [costs[label] for label in front], [scores[label].value for label in front],
         where="post", color="0.6", linewidth=0.9, zorder=1, label=FRONT,

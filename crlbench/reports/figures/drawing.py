@@ -53,7 +53,9 @@ class Drawing(Figure):
 
 
 def clip(text: str, room: int) -> str:
-    return text if len(text) <= room else text[: room - 1] + "…"
+    """From the middle, since the end of a name is what tells an ablation's entries apart."""
+    start = (room + 2) // 3
+    return text if len(text) <= room else f"{text[:start]}…{text[len(text) + start + 1 - room :]}"
 
 
 def columns_for(count: int, width: float, least: float) -> int:
@@ -73,9 +75,6 @@ def panels(
     for i, title in enumerate(titles):
         shared = {"sharex": found[0], "sharey": found[0]} if found else {}
         found.append(axes := figure.add_subplot(grid[i], **shared))
-        room = int(14 * (width - 0.5) / columns)
-        # The end of a long name is what tells an ablation's entries apart.
-        short = f"{title[: room // 3]}…{title[room // 3 - room + 1 :]}"
-        axes.set_title(title if len(title) <= room else short, loc="left", pad=3)
+        axes.set_title(clip(title, int(15 * (width - 0.5) / columns)), loc="left", pad=3)
         axes.tick_params(labelbottom=i >= len(titles) - columns, labelleft=i % columns == 0)
     return figure, found

@@ -52,9 +52,14 @@ def matrix(selection: Selection, width: float) -> Drawing:
         marks += " Blank cells were not evaluated." * bool(np.isnan(values).any())
     figure.supxlabel("After position", fontsize=8)
     bar = figure.colorbar(
-        colours, ax=every, location="top", shrink=min(2.4 / width, 0.8), aspect=30, pad=0.02
+        colours,
+        ax=every,
+        location="top",
+        shrink=min(2.4 / width, 0.8),
+        aspect=30,
+        pad=0.1 / figure.get_figheight(),
     )
-    bar.set_label(scale)
+    bar.set_label(scale[0].upper() + scale[1:])
     bar.ax.tick_params(labelsize=7, length=2)
     if scale == _WITHIN:
         bar.set_ticks([0, 1], labels=["lowest", "highest"])
