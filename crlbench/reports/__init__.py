@@ -1,5 +1,6 @@
 """Tables, plots and pages, all made from a `Board`."""
 
+import unicodedata
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +27,8 @@ PLOTS = (
 
 def printable(text: str) -> str:
     """Text from a file may hold anything, terminal escapes included."""
-    return "".join(char if char.isprintable() else "�" for char in text)
+    spaced = (" " if unicodedata.category(char) == "Zs" else char for char in text)
+    return "".join(char if char.isprintable() else "�" for char in spaced)
 
 
 def render(board: "Board", format: str, **options: Any) -> str:

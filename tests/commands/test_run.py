@@ -182,6 +182,10 @@ def test_one_command_takes_a_board_from_nothing_to_submitted_entries(cli, made, 
     assert "--replace" in cli("run", file, "--submit-to", "clone", status=2)
 
 
+def test_a_pasted_no_break_space_in_a_name_is_a_space(cli):
+    assert "Lever 1" in cli("run", paper(LEVERS.replace("Lever {", r"Lever\u00a0{")), "--dry-run")
+
+
 def test_the_sample_plans():
     assert "PTQ, decay 0.75" in repr(crlbench.run(ROOT / "examples/paper.toml", dry_run=True))
 
