@@ -138,6 +138,6 @@ def test_every_agent_listed_for_a_suite_runs_on_it(name):
     for agent in sorted({*agents} - {*share}):
         entry = make_entry(agent, suite, "smoke")
         entry.code.load()(Run(entry, 0, 1).spec(), **entry.settings)
-    results = crlbench.evaluate(share, suite, budget="smoke", steps_per_task=70)
+    results = crlbench.evaluate(share, suite, budget="smoke", steps_per_task=80)
     board = crlbench.leaderboard(suite, budget="smoke", results=results)
     assert sorted(row.fact("agent") for row in board.rows) == share != []
