@@ -420,6 +420,6 @@ def test_results_and_constants_of_0_2_0_on_her_own_environment_still_score():
     shutil.copytree(Path(__file__).parents[1] / "formats/own-suite", ".", dirs_exist_ok=True)
     Path("own_env.txt").rename("own_env.py")
     (row,) = crlbench.leaderboard("own.toml", results="run.parquet").rows
-    assert row.rank == 1 and row.mean("average_performance") == -0.11627906976744186
+    assert row.status == "complete" and row.mean("average_performance") == -0.11627906976744186
     write("own_env.py", Path("own_env.py").read_text().replace("float(", "-float("))
     assert not crlbench.leaderboard("own.toml", results="run.parquet").rows
