@@ -115,7 +115,8 @@ def kill_in_the_middle_of_a_write(rng):
     writes, share = iter(range(rng.randrange(RUNS), -1, -1)), rng.random()
 
     def fsync(descriptor):
-        if kind in str(Path(f"/proc/self/fd/{descriptor}").readlink()) and not next(writes):
+        alike = {path.stat().st_ino for path in OUT.rglob(f".*{kind}.*.partial")}
+        if os.fstat(descriptor).st_ino in alike and not next(writes):
             os.ftruncate(descriptor, int(share * os.fstat(descriptor).st_size))
             os.kill(os.getpid(), signal.SIGKILL)
 
