@@ -16,7 +16,7 @@ class Constant:
 
     version = 1
     # The action with the best score over the suite, of all that it has.
-    presets: Presets = {"minatar/*": {"action": 2}, "minatar@*/*": {"action": 2}}
+    presets: Presets = {"minatar/*": {"action": 2}}
 
     def __init__(self, spec: Spec, *, action: CountOrZero | None = None) -> None:
         count = count_actions(spec, "constant")

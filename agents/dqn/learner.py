@@ -81,6 +81,7 @@ class DQN(Learner):
         return_steps: Annotated[Count, Added(1)] = 1,  # n, the rewards in one target
         advantage: Annotated[Fraction, Added(0.0)] = 0.0,  # α of advantage learning
         longest_hold: Annotated[Count, Added(1)] = 1,  # the most steps of one random action
+        average_steps: Annotated[CountOrZero, Added(0)] = 0,  # that the evaluated weights span
     ) -> None:
         self.num_actions = count_actions(spec, "The DQN family")
         require_one_environment(spec, "The DQN family")
@@ -91,6 +92,7 @@ class DQN(Learner):
         self.update_every, self.target_every = update_every, target_every
         self.epsilon, self.anneal_steps = epsilon, anneal_steps
         self.advantage, self.discount = advantage, spec.discount**return_steps
+        self.average_steps = average_steps
         self.longest_hold, self.held_action, self.hold_left = longest_hold, 0, 0
 
         self.architecture = Architecture(self.encode, self.num_actions, filters, units, layer_norm)
@@ -149,6 +151,8 @@ class DQN(Learner):
             self.updates += 1
         if self.steps % self.target_every == 0:
             self.target.load(self.online.weights())
+            if self.average_steps:
+                self.online.blend(min(self.target_every / self.average_steps, 1))
 
     def learn(self, *columns: Array) -> None:
         """After the batch's columns come the states and kept outputs of each rehearsal."""

@@ -100,5 +100,5 @@ class PTDQN(Reinitialisable):
 
     def policy(self, task: int | None) -> Policy:
         parts = [self.permanent, self.online] if self.evaluate_on == "sum" else [self.permanent]
-        frozen = [part.copy() for part in parts]
+        frozen = [part.copy(part.averaged()) for part in parts]
         return ValuePolicy(lambda seen: np.sum([part(self.encode(seen)) for part in frozen], 0))

@@ -65,12 +65,14 @@ class WithMethods(Learner):
         return max(told, key=typing.get_args(Needs).index)
 
     def begin_task(self, task: int | None) -> None:
-        for method in self.methods:
-            method.begin_task(task)
+        with self.online.watched():
+            for method in self.methods:
+                method.begin_task(task)
 
     def end_task(self) -> None:
-        for method in self.methods:
-            method.end_task()
+        with self.online.watched():
+            for method in self.methods:
+                method.end_task()
 
     def act(self, observations: Array) -> Array:
         return self.decide("act", observations)

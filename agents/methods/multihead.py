@@ -45,11 +45,11 @@ class MultiHead(Method):
         learner.parameter_count += self.heads.extra_parameters
 
     def begin_task(self, task: Any) -> None:
-        weights = self.learner.online.weights()
+        weights = self.learner.online.averaged()
         if self.reinitialise:
             weights, self.heads = self.learner.new_weights(), Heads(self.learner)
         self.learner.restart(self.heads.switch(weights, task))
         self.learner.start_task()
 
     def policy(self, task: Any) -> Policy:
-        return self.learner.policy_of(self.heads.fitted(self.learner.online.weights(), task))
+        return self.learner.policy_of(self.heads.fitted(self.learner.online.averaged(), task))

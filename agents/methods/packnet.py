@@ -85,7 +85,7 @@ class PackNet(Method):
         self.network.restrict(self.heads.part | (share & self.first_visit))
 
     def all_weights(self) -> Array:
-        return np.where(self.in_use, self.network.weights(), self.shelved)
+        return np.where(self.in_use, self.network.averaged(), self.shelved)
 
     def policy(self, task: Any) -> Policy:
         weights = self.heads.fitted(self.all_weights(), task)

@@ -23,6 +23,7 @@ class Encoding:
         self.kind = "pixels" if holds_pixels(space) and (flat or _is_image(space)) else "numbers"
         self.shape: tuple[int, ...] = (spaces.flatdim(space),)  # of one input; channels come last
         self.channels_first = False
+        self.latest: tuple[Any, Any] = None, None  # the last grids that it packed, and their states
         if isinstance(space, spaces.Discrete):
             self.kind = "index"
         elif _is_image(space) and not flat:
@@ -38,7 +39,10 @@ class Encoding:
         if self.channels_first:
             observations = np.moveaxis(observations, -3, -1)
         if self.kind == "bits":
-            return np.packbits(observations, axis=-1, bitorder="little")
+            # A learner sees each observation three times running, and comparing is much quicker.
+            if (given := (observations.shape, observations.tobytes())) != self.latest[0]:
+                self.latest = given, np.packbits(observations, axis=-1, bitorder="little")
+            return self.latest[1].copy()
         if self.kind == "index":
             return observations.astype(np.int64)
         if not isinstance(self.space, spaces.Box | spaces.MultiBinary):

@@ -1,6 +1,7 @@
 """What every network is: one flat vector of weights, its optimiser, and a PyTorch view of it."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -92,6 +93,28 @@ class Network:
     def load(self, weights: Array) -> None:
         self.sync()
         self.fill(self.flat, weights)
+        self.average: Array | None = None
+        self.blends = 0
+
+    def blend(self, share: float) -> None:
+        """average ← average + share·(w − average). It starts anew after each `load`, as a plain
+        mean of the weights since then."""
+        weights, self.blends = self.weights(), self.blends + 1
+        if self.average is not None:
+            weights = self.average + max(share, 1 / self.blends) * (weights - self.average)
+        self.average = weights
+
+    def averaged(self) -> Array:
+        """A copy of the weights that are to be evaluated: their average, if one is kept."""
+        return self.weights() if self.average is None else self.average.copy()
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        """A change made in this block through a module ends the average, as a `load` would."""
+        before = None if self.average is None else self.weights()
+        yield
+        if before is not None and not np.array_equal(before, after := self.weights()):
+            self.load(after)
 
     def flatten(self, named: Mapping[str, Array]) -> Array:
         """The arrays are in the order of `parts`, whatever they are called."""

@@ -52,7 +52,7 @@ class Learner(TorchView):
         raise NotImplementedError
 
     def policy(self, task: int | None) -> Policy:
-        return self.policy_of(self.online.weights())
+        return self.policy_of(self.online.averaged())
 
     def diagnostics(self) -> dict[str, Any]:
         """The latest signs of plasticity, if they have not been given yet."""
