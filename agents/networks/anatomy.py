@@ -77,7 +77,7 @@ def hidden_layers(network: nn.Module, inputs: Tensor) -> list[HiddenLayer]:
         for latest in list(cuts)[-1:]:
             if not isinstance(module, nn.LayerNorm):
                 hidden[latest] = None
-            elif latest not in hidden and module.normalized_shape == latest.weight.shape[:1]:
+            elif latest not in hidden and module.normalized_shape == cuts[latest].shape[-1:]:
                 norms[latest] = module
         return None
 

@@ -152,6 +152,7 @@ class CompiledNetwork(Network):
         self._forget()
 
 
-def _rows(array: Array) -> list[bytes]:
+def _rows(array: Array) -> list[Any]:
+    """Each row as bytes."""
     rows = np.ascontiguousarray(array).reshape(len(array), -1)
     return rows.view(np.dtype((np.void, rows[0].nbytes))).ravel().tolist()

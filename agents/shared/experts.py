@@ -17,7 +17,7 @@ class SeparateLearners:
     needs = "task-id"
 
     def __init__(self, spec: Spec, **settings: Any) -> None:
-        kind = next(one for one in type(self).__mro__ if not issubclass(one, SeparateLearners))
+        kind: Any = next(one for one in type(self).__mro__ if not issubclass(one, SeparateLearners))
         # The first has the run's own seed, and so lives the same first task as Reset.
         others = np.random.SeedSequence(spec.seed).generate_state((spec.num_tasks or 1) - 1)
         seeds = [spec.seed, *others.tolist()]

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from learners import assert_same_weights, born, feed
+from learners import assert_same_weights, born, feed, visit
 from pytest import approx
 from torch import nn
 
 from crlbench import Step
 from crlbench.agents.dqn import Batch
 from crlbench.agents.dqn.window import Window
-from crlbench.agents.methods import LayerNorm, Method
+from crlbench.agents.methods import Finetune, LayerNorm, Method, PackNet
 from crlbench.agents.networks import kernel
 from crlbench.agents.networks.compiled import CompiledNetwork
 
@@ -134,3 +134,34 @@ def test_a_frozen_network_computes_each_state_once_until_it_changes(monkeypatch)
         change()
         assert not np.array_equal(network(states), before)
         assert np.array_equal(network(states), network.copy()(states))
+
+
+def test_the_evaluated_weights_are_a_mean_and_then_a_moving_average_that_never_acts():
+    agent, plain, seen = born("compiled dqn", average_steps=25), born("compiled dqn"), []
+    for _ in range(3):
+        seen.append(feed(agent, 10).online.weights())
+        assert_same_weights(agent, feed(plain, 10), atol=0)
+    wanted = 0.6 * (seen[0] + seen[1]) / 2 + 0.4 * seen[2]
+    grids = np.random.default_rng(0).random((5, 4, 5, 3)) < 0.3
+    values = agent.policy(None).action_values(grids)
+    assert values == approx(plain.policy_of(wanted).action_values(grids), abs=1e-5)
+
+
+def test_weights_that_a_method_changes_at_a_boundary_are_evaluated_as_they_are():
+    class Zeroing(Finetune):
+        def end_task(self):
+            for weight in self.learner.network.parameters():
+                weight.data.zero_()
+
+    agent = visit(born("compiled dqn", Zeroing, average_steps=100), 0)
+    assert not agent.policy(None).action_values(np.ones((1, 4, 5, 3), bool)).any()
+
+
+def test_packnet_freezes_the_average_that_was_evaluated():
+    agent = visit(
+        born("compiled dqn", PackNet, average_steps=100, target_every=2, layer_norm=True), 0
+    )
+    grids = np.random.default_rng(0).random((5, 4, 5, 3)) < 0.3
+    assert not np.array_equal(agent.online.averaged(), agent.online.weights())
+    before = agent.policy(0).action_values(grids)
+    assert np.array_equal(visit(agent, 1).policy(0).action_values(grids), before)

@@ -68,3 +68,31 @@ def test_the_plotting_libraries_wait_until_the_package_uses_them():
         "assert theirs.colors.to_hex('red') == '#ff0000'"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+LONG = crlbench.load_suite("minatar-long")
+
+
+def test_no_task_of_the_long_life_comes_back_or_looks_like_another():
+    (sequence,) = LONG.sequences_at("quick")
+    looks = {make_env(LONG, task).reset(seed=0)[0].tobytes() for task in sequence}
+    assert len(sequence) == len(looks) == 40
+    for game, tasks in LONG.groups.items():
+        assert {LONG.tasks[task].kwargs["game"] for task in tasks} == {game.replace("-", "_")}
+
+
+@pytest.mark.parametrize("task", LONG.sequences[0][:4])
+def test_a_disguised_game_is_the_same_game(task):
+    kwargs = LONG.tasks[task].kwargs
+    plain, disguised = make_env(SUITE, kwargs["game"].replace("_", "-")), make_env(LONG, task)
+    plain.reset(seed=3)
+    disguised.reset(seed=3)
+    for action in np.random.default_rng(0).integers(6, size=100):
+        seen, *outcome = disguised.step(action)
+        wanted, *same = plain.step(kwargs["action_order"][action])
+        wanted = np.rot90(wanted, kwargs["turns"])
+        wanted = np.fliplr(wanted) if kwargs["mirrored"] else wanted
+        assert outcome == same and (seen == wanted[..., kwargs["channel_order"]]).all()
+        if outcome[1]:
+            plain.reset()
+            disguised.reset()
