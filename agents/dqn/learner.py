@@ -32,6 +32,24 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
     from torch.distributions import Distribution
 
+# It explores in the same way at every step, and its replay is shorter than a task, so an agent
+# that is told of no boundary is not held back by either.
+_STURDY = {
+    "learning_rate": 3e-3,
+    "replay_size": 25_000,
+    "update_every": 4,
+    "target_every": 200,
+    "epsilon": 0.03,
+    "anneal_steps": 0,
+    "units": 128,
+    "layer_norm": True,
+    "return_steps": 3,
+    "advantage": 0.7,
+    "longest_hold": 100,
+    "average_steps": 4000,
+}
+_LONG = {"layer_norm": False, "filters": 16, "replay_size": 5000, "average_steps": 1000}
+
 
 class DQN(Learner):
     """Learns on, whatever happens. A method says what changes at a boundary."""
@@ -48,6 +66,9 @@ class DQN(Learner):
             "target_every": 1000,
             "anneal_steps": 0,
         },
+        "minatar@2/smoke": _STURDY | {"target_every": 100},
+        "minatar@2/quick": _STURDY,
+        "minatar-long/*": _STURDY | _LONG,
         "forage/*": {
             "learning_rate": 1e-2,
             "replay_size": 8000,

@@ -24,6 +24,9 @@ class PTDQN(Reinitialisable):
         "minatar/*": {"filters": 16, "units": 128},
         "minatar/smoke": {"period": 128},
         "minatar/paper": {"learning_rate": 1e-4, "permanent_rate": 1e-8, "period": 50_000},
+        "minatar@2/[sq]*": {"units": 64},
+        "minatar-long/*": {"units": 64},
+        "minatar-long/smoke": {"period": 128},
         "forage/*": {"permanent_rate": 1e-3, "period": 10_000},
         "forage/paper": {
             "learning_rate": 1e-3,

@@ -24,6 +24,7 @@ class FastAndMeta(Method):
     needs = "boundaries"
     presets: Presets = {
         "dqn:minatar/*": {"kept_pairs": 12_000, "meta_updates": 2000},
+        "dqn:minatar-long/*": {"probe_steps": 200, "meta_updates": 100},
         "dqn:*/smoke": {"meta_updates": 10},
         # 200 epochs of ⌊12,000 / 64⌋ batches for each task so far.
         "dqn:minatar/paper": {"meta_updates": 37_400, "meta_decay": "epochs"},

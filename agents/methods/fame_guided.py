@@ -19,6 +19,7 @@ class FameGuided(FastAndMeta):
         "minatar/*": {"guide_steps": 15_000},
         "minatar/smoke": {"guide_steps": 100},
         "minatar/paper": {"guide_steps": 150_000},
+        "minatar-long/quick": {"guide_steps": 3000},
     }
 
     def __init__(
