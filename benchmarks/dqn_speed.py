@@ -1,16 +1,16 @@
-"""Whole-loop steps a second on MinAtar at the published settings, beside Stable-Baselines3.
+"""Sustained steps a second on MinAtar at the published settings, beside two eager DQNs.
 
     pip install ".[benchmarks]"
     python benchmarks/dqn_speed.py
 
-Both have one thread, the same network, batch 64 and one Adam update a step.
+All have one thread, the same network, batch 64 and one Adam update a step. Ours slows as its
+replay grows more varied, so every step of a long task counts. The others' speed does not change.
 """
 
 import argparse
 import cProfile
 import math
 import pstats
-import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -18,52 +18,30 @@ import numpy as np
 import torch
 from stable_baselines3 import DQN
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from yardstick import MINATAR, PlainDQN, Work, living, on_minatar, report, seconds_a_step
 
-import crlbench
-from crlbench.core.run import Run
 from crlbench.jobs.execution import one_thread
 from crlbench.jobs.planning import make_entry
 from crlbench.training.building import make_env
-from crlbench.training.loop import Life
 
-SUITE = crlbench.load_suite("minatar")
-WARM_UP = 300
+WARM_UP, TURNS = 100, 12
 PARTS = {
-    "forward": ("kernel", "forward"),
-    "backward and Adam": ("kernel", "backward"),
+    "forward": ("passes", "forward"),
+    "backward and Adam": ("passes", "backward"),
     "environment": ("env", "step"),
 }
 
 
-def warmed_up(game: str, steps: int, device: str) -> Life:
-    alone = SUITE.model_copy(update={"sequences": [[game]], "default_sequence": 0})
-    entry = make_entry("reset", alone, "paper", device=device)
-    life = Life(Run(entry, 0, 1), entry.code.load())
-    life.advance(math.inf, steps)
-    return life
-
-
-def ours(game: str, steps: int, device: str) -> float:
-    """Seconds for `steps` steps of the real loop: environment, acting, replay and learning."""
-    life = warmed_up(game, WARM_UP, device)
-    first, start = life.steps, time.perf_counter()
-    while life.steps < first + steps:
-        life.advance(0.05)
-    return (time.perf_counter() - start) * steps / (life.steps - first)
-
-
-def profile(game: str, after: int, steps: int) -> None:
+def profile(game: str, after: int) -> None:
     """Where a step's time goes, once the agent has learned for a while."""
-    life, profiler = warmed_up(game, after, "cpu"), cProfile.Profile()
-    start = time.perf_counter()
-    life.advance(math.inf, steps)
-    rate = steps / (time.perf_counter() - start)
-    profiler.runcall(life.advance, math.inf, steps)
+    life, profiler = on_minatar("reset", game), cProfile.Profile()
+    life.advance(math.inf, after)
+    profiler.runcall(life.advance, math.inf, 1000)
     calls = pstats.Stats(profiler).stats.items()
     spent = {(Path(file).stem, name): times[3] for (file, _, name), times in calls}
     shares = {part: spent[call] / spent["loop", "advance"] for part, call in PARTS.items()}
     shares["the rest"] = 1 - sum(shares.values())
-    print(f"{game}: {rate:,.0f} steps/s;", ", ".join(f"{k} {v:.0%}" for k, v in shares.items()))
+    print(f"{game}:", ", ".join(f"{part} {share:.0%}" for part, share in shares.items()))
 
 
 class Trunk(BaseFeaturesExtractor):
@@ -75,13 +53,13 @@ class Trunk(BaseFeaturesExtractor):
         return self.dense(self.conv(planes).relu().flatten(1)).relu()
 
 
-def stable_baselines(game: str, steps: int, device: str) -> float:
+def stable_baselines(game: str, device: str) -> Work:
     env = gym.wrappers.TransformObservation(
-        make_env(SUITE, game),
+        make_env(MINATAR, game),
         lambda grid: np.moveaxis(grid, -1, 0).astype(np.float32),
         gym.spaces.Box(0, 1, (7, 10, 10)),
     )
-    settings = make_entry("reset", SUITE, "paper").settings
+    settings = make_entry("reset", MINATAR, "paper").settings
     model = DQN(
         "MlpPolicy",
         env,
@@ -96,26 +74,31 @@ def stable_baselines(game: str, steps: int, device: str) -> float:
         policy_kwargs={"features_extractor_class": Trunk, "net_arch": []},
         device=device,
         seed=1,
-    ).learn(WARM_UP)
-    start = time.perf_counter()
-    model.learn(steps, reset_num_timesteps=False)
-    return time.perf_counter() - start
+    )
+    return lambda steps: model.learn(steps, reset_num_timesteps=False)
+
+
+def race(game: str, steps: int, device: str) -> dict[str, float]:
+    contenders = {
+        "crlbench": (living(on_minatar("reset", game, device)), steps // TURNS),
+        "eager PyTorch": (PlainDQN(game).live, 30),
+        "Stable-Baselines3": (stable_baselines(game, device), 30),
+    }
+    for work, _ in contenders.values():
+        work(WARM_UP)
+    return seconds_a_step(contenders, TURNS)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--steps", type=int, default=3000, help="timed steps a game")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--profile", type=int, metavar="N", help="ours alone, after N steps")
+    parser.add_argument("--steps", type=int, default=12_000, help="of each game")
+    parser.add_argument("--device", default="cpu", help="of ours and Stable-Baselines3")
+    parser.add_argument("--profile", action="store_true", help="ours alone, after those steps")
     options = parser.parse_args()
-    if options.profile:
-        with one_thread():
-            for game in SUITE.tasks:
-                profile(game, options.profile, options.steps)
-        parser.exit()
-    print(f"{'steps/s':18}", *(f"{game:>15}" for game in [*SUITE.tasks, "all three"]))
     with one_thread():
-        for name, measure in ("crlbench", ours), ("Stable-Baselines3", stable_baselines):
-            seconds = [measure(game, options.steps, options.device) for game in SUITE.tasks]
-            rates = [options.steps / taken for taken in [*seconds, np.mean(seconds)]]
-            print(f"{name:18}", *(f"{rate:15,.0f}" for rate in rates))
+        if options.profile:
+            for game in MINATAR.tasks:
+                profile(game, options.steps)
+        else:
+            by_game = [race(game, options.steps, options.device) for game in MINATAR.tasks]
+            report("steps a second", by_game, dict.fromkeys(by_game[0], "eager PyTorch"))

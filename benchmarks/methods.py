@@ -2,6 +2,7 @@
 
     pip install ".[atari,metaworld,benchmarks]"
     python benchmarks/methods.py dqn       # methods on MinAtar, beside eager PyTorch
+    python benchmarks/methods.py baselines # the standard baselines at quick, beside Finetune
     python benchmarks/methods.py encoder   # a plain DQN's update, with and without GridEncoder
     python benchmarks/methods.py others    # a method on SAC and PPO, beside Stable-Baselines3
 
@@ -9,29 +10,22 @@ The contenders take turns, so that all meet the same machine. Times are the proc
 """
 
 import argparse
-import copy
 import math
 import time
-from collections.abc import Callable
 
-import numpy as np
 import ppo_speed
 import sac_speed
-import torch
 from torch import nn
+from yardstick import MINATAR, PlainDQN, Work, living, on_minatar, report, seconds_a_step
 
 import crlbench
 from crlbench.agents.methods import Finetune
-from crlbench.agents.networks import GridEncoder
 from crlbench.core.run import Run
 from crlbench.jobs.execution import one_thread
 from crlbench.jobs.planning import make_entry
-from crlbench.training.building import make_env
 from crlbench.training.loop import Life
 
-MINATAR = crlbench.load_suite("minatar")
-TURNS = 5
-Work = Callable[[int], object]  # takes this many steps
+BASELINES = "l2 ewc mas clear clonex l2-init shrink-perturb redo continual-backprop layer-norm"
 
 
 class Anchor(Finetune):
@@ -55,85 +49,23 @@ class Pull(Finetune):
 
 
 class Normalised(Finetune):
-    """LayerNorm after the dense layer, which puts the whole update under autograd."""
+    """LayerNorm after the dense layer, which the kernel has."""
 
     def build(self, network):
         return nn.Sequential(network[0], nn.LayerNorm(256), *network[1:])
 
 
-def seconds_a_step(contenders: dict[str, tuple[Work, int]]) -> dict[str, float]:
-    taken = {name: [] for name in contenders}
-    for _ in range(TURNS):
-        for name, (work, steps) in contenders.items():
-            start = time.process_time()
-            work(steps)
-            taken[name].append((time.process_time() - start) / steps)
-    return {name: float(np.mean(times)) for name, times in taken.items()}
+class Smooth(Finetune):
+    """Another activation, which puts the whole update under autograd."""
 
-
-def living(life: Life) -> Work:
-    return lambda steps: life.advance(math.inf, steps)
-
-
-def on_minatar(agent, game: str) -> Life:
-    entry = make_entry(agent, MINATAR.with_sequences("paper", [[game]]), "paper", device="cpu")
-    return Life(Run(entry, 0, 1), entry.code.load())
-
-
-class Planes(nn.Module):
-    def forward(self, grids):
-        return grids.permute(0, 3, 1, 2).float().contiguous()
-
-
-class PlainDQN:
-    """DQN as it is usually written, in eager PyTorch. `sparse` changes one line."""
-
-    def __init__(self, game: str, sparse: bool = False, fused: bool = False) -> None:
-        self.env, self.rng = make_env(MINATAR, game), np.random.default_rng(0)
-        dense = Planes(), nn.Conv2d(7, 32, 3), nn.ReLU(), nn.Flatten(), nn.Linear(2048, 256)
-        trunk = GridEncoder(self.env.observation_space) if sparse else nn.Sequential(*dense)
-        self.q = nn.Sequential(trunk, nn.ReLU(), nn.Linear(256, 6))
-        self.target = copy.deepcopy(self.q)
-        self.optimiser = torch.optim.Adam(self.q.parameters(), 1e-5, fused=fused or None)
-        self.seen, self.replay = self.env.reset(seed=0)[0], []
-
-    def live(self, steps: int, learning: bool = True) -> None:
-        for _ in range(steps):
-            with torch.no_grad():
-                action = int(self.q(torch.from_numpy(self.seen[None])).argmax())
-            if not learning or self.rng.random() < 0.1:
-                action = int(self.rng.integers(6))
-            after, reward, ended, *_ = self.env.step(action)
-            self.replay.append((self.seen, action, np.float32(reward), after, ended))
-            self.seen = self.env.reset()[0] if ended else after
-            if learning:
-                self.update(self.batch())
-
-    def batch(self) -> list[torch.Tensor]:
-        drawn = (self.replay[i] for i in self.rng.integers(len(self.replay), size=64))
-        return [torch.from_numpy(np.array(column)) for column in zip(*drawn, strict=True)]
-
-    def update(self, batch: list[torch.Tensor]) -> None:
-        states, actions, rewards, after, ended = batch
-        with torch.no_grad():
-            targets = rewards + 0.99 * ~ended * self.target(after).amax(1)
-        loss = nn.functional.mse_loss(self.q(states).gather(1, actions[:, None])[:, 0], targets)
-        self.optimiser.zero_grad()
-        loss.backward()
-        self.optimiser.step()
-
-
-def report(title: str, by_game: list[dict[str, float]], against: dict[str, str]) -> None:
-    print(f"{title:26}", *(f"{game:>15}" for game in [*MINATAR.tasks, "all three", "ratio"]))
-    mean = {name: np.mean([game[name] for game in by_game]) for name in by_game[0]}
-    for name, seconds in mean.items():
-        rates = (f"{1 / x:15,.0f}" for x in [*(game[name] for game in by_game), seconds])
-        print(f"{name:26}", *rates, f"{mean[against.get(name, name)] / seconds:15.1f}")
+    def build(self, network):
+        return nn.Sequential(network[0], nn.GELU(), network[2])
 
 
 def dqn(after: int) -> None:
     """Each method has first lived `after` steps, since a replay grows more varied."""
-    agents = {"finetune": Finetune, "pull": Pull, "loss": Anchor, "build": Normalised}
+    agents = {"finetune": Finetune, "pull": Pull, "loss": Anchor}
+    agents |= {"build, LayerNorm": Normalised, "build, GELU": Smooth}
     by_game = []
     for game in MINATAR.tasks:
         plain = PlainDQN(game)
@@ -145,6 +77,33 @@ def dqn(after: int) -> None:
             contenders[name][0](after)
         by_game.append(seconds_a_step(contenders))
     report("steps a second", by_game, dict.fromkeys(agents, "eager PyTorch"))
+
+
+def baselines(after: int) -> None:
+    """A life's cost, from the steps of its second task and from the boundary before them."""
+    suite = crlbench.load_suite("minatar@2")
+    length = suite.budget("quick").steps_per_task
+    suite = suite.with_sequences("quick", [["freeway", "space-invaders"]]).with_steps(
+        "quick", after
+    )
+    contenders, boundaries = {}, {}
+    for name in ["finetune", *BASELINES.split()]:
+        # The preset has a LayerNorm, which that method must be left to add.
+        entry = make_entry(name, suite, "quick", {"layer_norm": name != "layer-norm"})
+        life = Life(Run(entry, 0, 1), entry.code.load())
+        life.advance(math.inf, after)
+        start = time.process_time()
+        life.agent.end_task()
+        life.agent.begin_task(1)
+        boundaries[name] = time.process_time() - start
+        life.advance(math.inf)
+        life.advance(math.inf, after // 3)
+        contenders[name] = living(life), after // 10
+    steps = seconds_a_step(contenders)
+    tasks = {name: steps[name] * length + boundaries[name] for name in steps}
+    for name, seconds in tasks.items():
+        parts = f"{steps[name] * 1e6:5.0f} µs a step, {boundaries[name]:4.1f} s a boundary"
+        print(f"{name:20} {parts}: {seconds / tasks['finetune']:.2f} times Finetune")
 
 
 def encoder(after: int) -> None:
@@ -189,7 +148,7 @@ def others(_: int) -> None:
 
 
 if __name__ == "__main__":
-    measures = {measure.__name__: measure for measure in (dqn, encoder, others)}
+    measures = {measure.__name__: measure for measure in (dqn, baselines, encoder, others)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--after", type=int, default=3000, help="steps before the timed ones")

@@ -48,7 +48,13 @@ _STURDY = {
     "longest_hold": 100,
     "average_steps": 4000,
 }
-_LONG = {"layer_norm": False, "filters": 16, "replay_size": 5000, "average_steps": 1000}
+_LONG = {
+    "learning_rate": 1e-3,
+    "replay_size": 5000,
+    "filters": 16,
+    "layer_norm": False,
+    "average_steps": 1000,
+}
 
 
 class DQN(Learner):
