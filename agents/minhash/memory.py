@@ -1,4 +1,7 @@
-"""Tables of bins of slots. A slot holds action values and a tag, and never an observation."""
+"""The memory: each table has bins, and each bin has slots.
+
+A slot holds action values and the tag of their key, and never the observation itself.
+"""
 
 from typing import Any
 
@@ -37,7 +40,7 @@ class Memory:
         self.keys = MinHash.draw(np.random.default_rng(seed), tables, band, bins)
         self.values = np.zeros((tables, bins, slots, actions), np.float32)
         self.tags = np.zeros((tables, bins, slots), np.uint32)
-        self.times = np.zeros((tables, bins, slots), np.uint32)  # of the last put
+        self.times = np.zeros((tables, bins, slots), np.uint32)  # when each was last put
         self.filled = np.zeros((tables, bins), np.int32)  # slots fill in order, and never empty
         self.clock = 1
 
@@ -105,7 +108,7 @@ def _put(
 def _oldest(times: Array, clock: int) -> int:
     oldest = 0
     for slot in range(len(times)):
-        if uint32(clock - times[slot]) > uint32(clock - times[oldest]):  # ages survive a wrap
+        if uint32(clock - times[slot]) > uint32(clock - times[oldest]):  # the clock may wrap
             oldest = slot
     return oldest
 

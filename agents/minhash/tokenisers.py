@@ -1,6 +1,6 @@
 """Tokenisers give each fact of an observation, such as "this object at this position", an id.
 
-One maps a batch of observations to integers, [batch, fact]. Ids start at 1, and 0 pads a row.
+Each maps a batch of observations to integers, [batch, fact]. Ids start at 1, and 0 pads a row.
 """
 
 import math
@@ -37,7 +37,7 @@ class Levels:
 
     def __init__(self, low: Array, high: Array, levels: int = 64) -> None:
         low, high = np.ravel(low).astype(float), np.ravel(high).astype(float)
-        self.open = np.maximum(abs(low), abs(high)) > 1e30  # as float32's largest number is
+        self.open = np.maximum(abs(low), abs(high)) > 1e30  # such a bound stands for infinity
         self.low = np.where(self.open, -1, low)
         self.high = np.where(self.open, 1, high)
         self.scale = (levels - 1) / np.where(self.high > self.low, self.high - self.low, 1)
@@ -112,7 +112,7 @@ def _craftax(observations: Array) -> Array:
 
 
 def tokeniser_for(space: spaces.Space[Any], levels: int = 64) -> Tokeniser:
-    """The tokeniser that suits a space. Craftax's is only a vector, so ask for that by name."""
+    """Choose a tokeniser. Craftax's space looks like any vector, so its own is never chosen."""
     shape = space.shape or ()
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = space.n if isinstance(space, spaces.Discrete) else space.nvec

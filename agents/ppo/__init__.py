@@ -1,4 +1,4 @@
-"""PPO, the agent that changes PPO itself, and the methods as classes on PPO."""
+"""The PPO learner, ProgNet, and the continual methods as classes that run on PPO."""
 
 from .. import methods
 from ..methods.composition import on_learner

@@ -25,7 +25,7 @@ ADAM_EPSILON = 1e-5
 
 
 class Batch(NamedTuple):
-    """What a rollout says of each of its states: arrays, which reach `loss` as tensors."""
+    """What a rollout records for each state. These are arrays, and tensors inside `loss`."""
 
     actions: Any
     old_logits: Any
@@ -47,7 +47,7 @@ def advantages(
 
 
 class PPO(Learner):
-    """Learns on, whatever happens. A method says what changes at a boundary."""
+    """Keeps learning across tasks. A method decides what changes at a task boundary."""
 
     name = "ppo"
     online: TorchNetwork
@@ -105,7 +105,8 @@ class PPO(Learner):
         self.entropy_weight, self.value_weight = entropy_weight, value_weight
         self.max_gradient_norm = max_gradient_norm
 
-        # Weights have their own stream, so methods live the same first task until they differ.
+        # Weights have their own generator, so a method that draws more of them does not change
+        # the actions and minibatches that are drawn.
         self.rng, self.weights_rng = np.random.default_rng(spec.seed).spawn(2)
         self.architecture = Architecture(self.encode, num_actions, filters, units)
         self.storage = Storage(self.encode, spec.num_envs)
@@ -115,7 +116,7 @@ class PPO(Learner):
         self.parameter_count = self.online.count
         self.rollout: list[tuple[Array, ...]] = []
         self.last_rollout: tuple[Array, Batch] | None = None
-        self.predicted: tuple[Array, Array] | None = None  # in `act`, for the coming step
+        self.predicted: tuple[Array, Array] | None = None  # left by `act` for `observe` to reuse
         self.schedule_start = 0
         self.schedule_steps: int | None = None
 
@@ -138,7 +139,7 @@ class PPO(Learner):
     def observe(self, step: Step) -> None:
         self.steps += self.spec.num_envs
         predicted, self.predicted, self.latest = self.predicted, None, None
-        if self.paused:  # the steps of other players are no use to an on-policy learner
+        if self.paused:  # another policy is acting, and PPO can learn only from its own
             return
         logits, values = predicted or self.predict(step.observations)
         self.latest = self.storage.keep(step.observations), step.actions
@@ -169,7 +170,7 @@ class PPO(Learner):
         return states, Batch(*batch)
 
     def learn(self, states: Array, batch: Batch) -> None:
-        """Some epochs of minibatches."""
+        """Train on one rollout, for `epochs` passes in shuffled minibatches."""
         self.last_rollout, rate = (states, batch), np.array(self.rate(), np.float32)
         self.drop_teachers(self.steps - self.rollout_steps)
         taught = [
@@ -193,7 +194,7 @@ class PPO(Learner):
         outputs, size = self.online.outputs(states), len(Batch._fields)
         logits = outputs[:, :-1]
         loss = self.loss(logits, outputs[:, -1], Batch(*columns[:size]))
-        if self.teachers:  # their terms are no part of the task's loss
+        if self.teachers:  # the task's gradient must leave out the cloning terms
             (self.task_gradient,) = torch.autograd.grad(loss, outputs, retain_graph=True)
         else:
             outputs.register_hook(lambda gradient: setattr(self, "task_gradient", gradient))
@@ -233,13 +234,13 @@ class PPO(Learner):
         before = self.steps - self.rollout_steps - self.schedule_start
         return self.learning_rate * max(1 - before / self.schedule_steps, 0)
 
-    # The moves from which methods make their boundaries
+    # The operations that methods use at a task boundary
 
     def forget(self) -> None:
         self.rollout, self.last_rollout = [], None
 
     def explore(self) -> None:
-        """Anneal the rate afresh."""
+        """Start the learning rate's schedule again."""
         self.schedule_start, self.schedule_steps = self.steps, self.spec.steps_per_task
 
     def start_task(self, explore: bool = True) -> None:
@@ -256,7 +257,7 @@ class PPO(Learner):
     # The rest of the interface for methods
 
     def new_heads(self, count: int) -> list[Array]:
-        """The first task has the heads that the network was born with."""
+        """Give the weights for each task. The first keeps the network's initial heads."""
         return [self.online.weights(), *[self.with_new_heads() for _ in range(count)][1:]]
 
     def with_new_heads(self) -> Array:

@@ -83,7 +83,7 @@ class ActorCritic(nn.Module):
 
 
 class Pieces(nn.Sequential):
-    """A tower's early layers. They also take pixels as bytes, and scale a piece at a time."""
+    """A tower's early layers. They take large batches in pieces, and scale bytes to 0–1."""
 
     def forward(self, input: Tensor) -> Tensor:
         large = input.is_cpu and input.ndim == 4 and input[0].numel() > 4096

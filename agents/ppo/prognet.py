@@ -14,7 +14,7 @@ from .network import Pieces, joined
 class Laterals(Pieces):
     """h_l^k = f(W_l^k·h_{l−1}^k + Σ_{j<k} U_l^{kj}·h_{l−1}^j), with U and W as one matrix."""
 
-    earlier: list[Pieces]  # the frozen columns' layers, which are no part of this module
+    earlier: list[Pieces]  # the frozen columns' layers, kept out of this module's parameters
 
     def through(self, piece: Tensor) -> Tensor:
         hidden, past_first = [piece] * (len(self.earlier) + 1), False
@@ -37,7 +37,7 @@ class ProgNet(PPO):
     def __init__(self, spec: Spec, **settings: Any) -> None:
         super().__init__(spec, **settings)
         self.columns: list[Any] = []  # by task
-        # The first column has the weights that PPO was born with.
+        # The first column is the network that PPO has just initialised.
         self.add_column(self.online.module)
 
     def add_column(self, module: Any) -> None:

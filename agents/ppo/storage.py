@@ -12,7 +12,8 @@ class Storage:
 
     The state of a channels-first image is an array of references to its planes. A plane that has
     only moved down the stack is the same object as before, and lives while any state refers to it.
-    So states can be sliced, sampled and pickled like any array. Any other observation is its state.
+    So states can be sliced, sampled and pickled like any array. Other observations are kept as
+    they are.
     """
 
     def __init__(self, encoding: Encoding, rows: int) -> None:

@@ -34,7 +34,7 @@ class Dictionary:
         self.clock = 0
 
     def look_up(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Q = Σ_i softmax(cos_i / τ) · V_i over the nearest; their cosines; and which they are."""
+        """Return Q = Σ_i softmax(cos_i / τ)·V_i, and the nearest entries' cosines and indices."""
         query = functional.normalize(features)
         cosines, nearest = functional.linear(query, self.keys, self.offsets).topk(self.neighbours)
         if cosines.requires_grad and not cosines.is_cpu:
@@ -52,7 +52,7 @@ class Dictionary:
         self._touch(entries)
 
     def insert(self, features: Tensor, values: Array) -> None:
-        """In place of the entries that were written longest ago."""
+        """Write new entries over those that were written longest ago."""
         entries = np.argsort(self.times, kind="stable")[: len(values)]
         at = self._tensor(entries)
         self.keys[at], self.values[at] = functional.normalize(features), self._tensor(values)

@@ -54,13 +54,13 @@ class QNetwork:
         self.updates = 0
 
     def flatten(self, observations: Array) -> Array:
-        """[batch, input], still in the observations' compact type."""
+        """Reshape observations to [batch, input], keeping their own type to save memory."""
         if self.categorical:
             return np.array([spaces.flatten(self.design.space, one) for one in observations])
         return observations.reshape(len(observations), -1)
 
     def normalise(self, flat: Tensor, training: bool = False) -> Tensor:
-        # Always a copy: a product's last bits can depend on how its input is aligned.
+        # This always copies, since a product's rounding can depend on its input's alignment.
         x = flat.to(self.design.device, torch.float32, copy=True)
         x = x.div_(255) if self.pixels else x
         return self.renorm(x, training) if self.renorm else x
@@ -97,7 +97,7 @@ class QNetwork:
 
     @torch.no_grad()
     def signs(self, states: Array) -> dict[str, float]:
-        """Of plasticity, on flattened observations, while the gradient awaits its step."""
+        """Measure plasticity on flattened states. Call it after backward, and before the step."""
         layers: list[Array] = []
         self.forward(self.normalise(torch.from_numpy(states)), hidden=layers)
         return plasticity.signs(layers, self.weights.flat.norm(), self.weights.gradient.norm())

@@ -49,8 +49,10 @@ class PQN(WithNetwork):
 
 
 class EWC(PQN):
-    """Adds (c/2) Σ F(θ − θ*)², by the same `pull` as the method EWC. Being told of no boundary, it
-    keeps F and θ* as moving averages."""
+    """Adds the penalty (c/2) Σ F(θ − θ*)², through the same `pull` as the method EWC.
+
+    It is never told that a task has ended, so it keeps F and θ* as moving averages.
+    """
 
     presets: Presets = {"craftax/*": {"penalty": 3.0}}
 
@@ -59,14 +61,14 @@ class EWC(PQN):
         spec: Spec,
         *,
         penalty: NonNegative = 1.0,  # c
-        smoothing: Fraction = 0.99,  # the share of F and θ* that outlasts a rollout
+        smoothing: Fraction = 0.99,  # the weight of the old F and θ* in each average
         **settings: Any,
     ) -> None:
         super().__init__(spec, **settings)
         self.penalty, self.smoothing = penalty, smoothing
         self.anchor = self.network.weights.flat.clone()  # θ*
         self.fisher = torch.zeros_like(self.anchor)  # F
-        self.squares = torch.zeros_like(self.anchor)  # Σ of (a sample's gradient)², this rollout
+        self.squares = torch.zeros_like(self.anchor)  # the rollout's sum of squared gradients
         self.pull()
 
     def pull(self) -> None:
@@ -77,8 +79,11 @@ class EWC(PQN):
         self.add_squares(trace)
 
     def add_squares(self, trace: Trace) -> None:
-        """A sample's gradient is a layer's input times the gradient at its output, so the sum of
-        their squares is a product of squares, and needs no pass for each sample."""
+        """Add up the square of each sample's gradient, without a backward pass for each sample.
+
+        A sample's gradient is a layer's input times the gradient at its output, so the sum of
+        their squares is one product of the squared inputs and the squared output gradients.
+        """
         parts = self.network.weights.parts
         for name, x, y in trace:
             assert y.grad is not None
@@ -96,6 +101,6 @@ class EWC(PQN):
         self.squares.zero_()
         super().learn(*columns)
         self.fisher.lerp_(self.squares / len(columns[0]), 1 - self.smoothing)
-        self.fisher.clamp_(min=1e-30)  # not denormal, which is slow
+        self.fisher.clamp_(min=1e-30)  # arithmetic on denormal numbers is slow
         self.anchor.lerp_(self.network.weights.flat, 1 - self.smoothing)
         self.pull()

@@ -31,7 +31,7 @@ class TransientTD(RolloutAgent):
         self.seen: tuple[Array, Array, Array] | None = None  # s′, its keys, and Q_P(s′, ·)
 
     def keys(self, observations: Array) -> Array:
-        """The observations, as the transient part takes them."""
+        """Turn observations into the keys by which the transient part looks up values."""
         raise NotImplementedError
 
     def permanent(self, observations: Array) -> Array:
@@ -41,7 +41,7 @@ class TransientTD(RolloutAgent):
         return self.permanent(observations) + self.transient.get(self.keys(observations))
 
     def visit(self, observations: Array) -> tuple[Array, Array, Array]:
-        """Put the observations in the memory. Gives their keys, Q_P and Q."""
+        """Put the observations in the memory, and return their keys, Q_P and Q."""
         if self.seen is None or not np.array_equal(observations, self.seen[0]):
             self.seen = observations, self.keys(observations), self.permanent(observations)
         _, keys, permanent = self.seen
@@ -76,7 +76,7 @@ class Consolidating(TransientTD, WithNetwork):
         return self.network(observations)
 
     def learn(self, *columns: Array) -> None:
-        """y = Q_P(s, a) as it was + Q_T(s, a) as it is now."""
+        """Fit Q_P to y = Q_P(s, a) from the time of acting + the present Q_T(s, a)."""
         observations, keys, actions, permanent = columns
         targets = permanent + taken(self.transient.get(keys), actions)
         self.fit(self.network.flatten(observations), actions, targets)
@@ -103,7 +103,7 @@ class WithMemory(TransientTD):
         spec: Spec,
         *,
         tokeniser: Literal["auto", "craftax"] = "auto",
-        levels: Count = 64,  # L: of a pixel's grey, or of any other number
+        levels: Count = 64,  # L: a pixel's grey, or any number, is rounded to these
         tables: Count = 2,  # T
         band: Count = 128,  # R
         bins: Count = 2048,  # B
@@ -135,14 +135,15 @@ class WithMemory(TransientTD):
         return self.memory.keys(self.tokenise(observations))
 
     def correct(self, keys: Array, actions: Array, errors: Array) -> None:
-        # Environments that take one action in one state share a step; summed, it would overshoot.
+        # Environments that take the same action in the same state share one update, since the sum
+        # of their updates would overshoot.
         super().correct(keys, actions, errors / repeats(keys[:, 0], actions))
 
 
 class PTQMinHash(Consolidating, WithMemory):
     """A permanent network, and the MinHash memory."""
 
-    published_as = "PTQ"  # the class name that its entries' ids hold
+    published_as = "PTQ"  # the class name that is hashed into its entries' ids
     rates = "step_size or learning_rate"
     presets: Presets = {"images*/quick": {"learning_rate": 3e-3}}
 
@@ -158,7 +159,7 @@ class PTQNetwork(Consolidating):
 
     rates = "transient_rate or learning_rate"
     presets: Presets = {
-        "*": {"decay": 1.0},  # the memory's 0.95, on every weight, would leave it nothing
+        "*": {"decay": 1.0},  # multiplying every weight by 0.95 would erase what it learns
         "images*/*": {"transient_rate": 3e-3},
         "craftax/quick": {"transient_rate": 3e-4},
         PUBLISHED_CRAFTAX: {"transient_rate": 1e-4, "decay": 0.99},
@@ -186,7 +187,7 @@ class TransientNetwork:
         self.descend = Graphed(self._descend, network.design.device)
 
     def put(self, keys: Array) -> None:
-        """A network already has a value for everything."""
+        """Do nothing, since a network already has a value for every key."""
 
     def get(self, keys: Array) -> Array:
         return self.network(keys)

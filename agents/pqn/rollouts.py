@@ -15,7 +15,7 @@ from ..shared.policies import ValuePolicy
 from ..shared.spaces import count_actions
 from .network import Design, QNetwork
 
-PUBLISHED_CRAFTAX = "craftax/[po]*"  # its budgets paper and online
+PUBLISHED_CRAFTAX = "craftax/[po]*"  # matches Craftax's budgets paper and online
 MEASURE_EVERY = plasticity.EVERY // 4  # since each sample is learned from only once
 
 
@@ -41,7 +41,7 @@ class RolloutAgent:
         epsilon: Fraction = 0.1,
         anneal_steps: CountOrZero = 2000,  # summed over environments, like every count of steps
         discount: Fraction | None = None,  # γ, if not the suite's
-        num_envs: Annotated[Count | None, Added(None)] = None,  # likewise; the harness reads it
+        num_envs: Annotated[Count | None, Added(None)] = None,  # if not the suite's number
     ) -> None:
         self.spec, self.num_actions, self.period = spec, count_actions(spec, "This agent"), period
         self.first_epsilon, self.epsilon, self.anneal_steps = first_epsilon, epsilon, anneal_steps
@@ -51,7 +51,7 @@ class RolloutAgent:
         self.steps = self.updates = self.parameter_count = 0
 
     def action_values(self, observations: Array) -> Array:
-        """Q(s, ·), leaving the agent as it was."""
+        """Return Q(s, ·), without changing the agent."""
         raise NotImplementedError
 
     def record(self, step: Step) -> tuple[Array, ...]:
@@ -110,11 +110,11 @@ class WithNetwork(RolloutAgent):
         spec: Spec,
         *,
         learning_rate: Positive = 1e-3,
-        rate_steps: CountOrZero = 0,  # the rate falls linearly to zero over these, if any
+        rate_steps: CountOrZero = 0,  # if not 0, the rate falls to zero over this many steps
         minibatches: Count = 4,  # M
         layers: Count = 2,
         units: Count = 128,
-        renormalise: bool = False,  # the inputs, by BatchRenorm
+        renormalise: bool = False,  # whether BatchRenorm is applied to the inputs
         optimiser: Literal["adam", "radam"] = "adam",
         max_norm: Positive = 1.0,  # of the gradient
         **settings: Any,
@@ -131,7 +131,7 @@ class WithNetwork(RolloutAgent):
         self.parameter_count += self.network.weights.count
         self.descend = Graphed(self._descend, spec.device)
         self.gauge = plasticity.Gauge(MEASURE_EVERY)
-        self.recent: list[Array] = []  # states, which are kept only as a measurement draws near
+        self.recent: list[Array] = []  # states for the gauge, kept just before it measures
 
     def diagnostics(self) -> dict[str, float]:
         return self.gauge.read()
@@ -156,7 +156,7 @@ class WithNetwork(RolloutAgent):
         self.network.descend(rate)
 
     def _measure_and_descend(self, *arrays: Array) -> None:
-        """The same update. It reads tensors, and so cannot be a CUDA graph."""
+        """Update, and measure plasticity. That reads tensors, so it cannot be a CUDA graph."""
         rate, *minibatch = (as_tensor(array, self.spec.device) for array in arrays)
         states, self.recent = np.concatenate(self.recent)[-plasticity.STATES :], []
         with without_denormals():
@@ -173,7 +173,7 @@ def epsilon_greedy(values: Array, epsilon: float, rng: np.random.Generator) -> A
 
 
 def repeats(places: Array, actions: Array) -> Array:
-    """For each environment, how many of the batch took its action in its place."""
+    """For each environment, count those that took the same action at the same key or entry."""
     if len(actions) == 1:
         return np.ones(1)
     pairs = places.astype(np.int64) * (actions.max() + 1) + actions

@@ -19,7 +19,7 @@ from .prediction import PTTD, TD
 
 
 class OnSuccessors(Linear):
-    """x(s) = M_s."""
+    """A linear function whose features x(s) are row s of the successor representation M."""
 
     def __init__(self, successors: Array) -> None:
         super().__init__([len(successors)], outputs=1)

@@ -9,7 +9,7 @@ Values = Callable[[Array], Array]  # observations -> [observation, output]
 
 
 class Learner(Protocol):
-    """Holds V = P + T, with one output an action in control. A baseline's has only T."""
+    """Holds V = P + T, or only T for a baseline. In control, each action has an output."""
 
     learning_rate: float  # α
     parameter_count: int

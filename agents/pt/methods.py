@@ -1,4 +1,4 @@
-"""Three ways to meet a change of task: learn on, start again, or consolidate.
+"""Three ways to meet a change of task: keep learning, start again, or consolidate.
 
 PT splits the value into V = P + T. The transient part T learns by TD whatever the permanent part
 P lacks. From time to time, P absorbs some of T, and T decays.
@@ -31,7 +31,7 @@ class Prediction:
 
 
 class Continuing:
-    """One value function, which learns on whatever happens."""
+    """One value function, which keeps learning when the task changes."""
 
     version = 1
     needs = "nothing"
@@ -83,7 +83,7 @@ class Resetting(Continuing):
 
 
 class PermanentTransient(Continuing):
-    """Semi-continual: it consolidates at each boundary. Given a `period`, it is told nothing."""
+    """Consolidates when a task ends. With a `period`, it does so by the clock instead."""
 
     has_permanent = True
 

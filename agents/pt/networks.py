@@ -91,7 +91,7 @@ def _head(sizes: list[int]) -> nn.Sequential:
 
 
 class NetworkLearner:
-    """Learns from replay. A small world repeats itself, so a batch's repeats are computed once."""
+    """Learns from replay. An observation that repeats within a batch is computed only once."""
 
     CONSOLIDATION_BATCHES = 100
 
@@ -152,7 +152,7 @@ class NetworkLearner:
 
     @torch.no_grad()
     def _measure(self) -> None:
-        """The signs of plasticity, while the gradient awaits its step."""
+        """Measure plasticity. Call it after the backward pass, and before the optimiser's step."""
         pairs, keys, *_ = self.replay.sample(plasticity.STATES, self.measuring_rng, RECENT_STEPS)
         _, first, places = np.unique(keys[:, 0], return_index=True, return_inverse=True)
         layers = [

@@ -16,7 +16,7 @@ BLOCK = 256  # targets are worked out this many at a time, to keep memory small
 
 
 class OnlineLearner:
-    """With one output it predicts; with one an action, it is Q-learning.
+    """With a single output this is TD(0), and with an output for each action it is Q-learning.
 
     Without a `learning_rate`, α is 0.1 over the largest ‖x‖² so far, to suit any scale of features.
     """
@@ -61,7 +61,7 @@ class OnlineLearner:
         return reward + self.discount * max(self.values(step.next_observations[0]).tolist())
 
     def output(self, action: Any) -> Output:
-        """Which outputs a step with this action is about."""
+        """The outputs that a step with this action updates."""
         return 0 if self.predicting else action
 
     def size(self, error: Any) -> float:

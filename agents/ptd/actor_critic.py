@@ -17,7 +17,7 @@ from .values import Features, Linear
 
 
 class ActorCritic:
-    version = 1  # it must go up when that of the critic does
+    version = 1  # raise it whenever the critic's version is raised
     needs = "nothing"
     method: type[Learner]
 

@@ -1,7 +1,7 @@
 """TD learning in which a state's preference, β(s) in [0, 1], says how far to bootstrap from it.
 
-This is all of Preferential TD (Anand and Precup, 2021), TD(λ) and Emphatic TD but the emphasis
-M_t, which each of them gives in methods.py.
+Preferential TD (Anand and Precup, 2021), TD(λ) and Emphatic TD all use this learner. They differ
+only in the emphasis M_t, which methods.py defines for each.
 """
 
 from abc import ABC, abstractmethod
@@ -16,7 +16,7 @@ from ..settings import CountOrZero, Fraction, Positive, Presets
 from ..shared.spaces import require_one_environment
 from .values import ValueFunction, value_function
 
-USUAL_PREFERENCE = 0.5  # on a suite that gives none
+USUAL_PREFERENCE = 0.5  # β, on a suite that gives no preferences
 MAX_NORM = 1e12  # beyond any real weights, yet their squared errors are still finite
 
 
@@ -44,7 +44,7 @@ class Learner(ABC):
 
     @abstractmethod
     def emphasis(self, beta: float) -> float:
-        """M_t. It is asked once for each step, in order."""
+        """Return M_t. This is called once for each step, in order."""
 
     def begin_episode(self) -> None:
         self.trace = np.zeros_like(self.value.weights)

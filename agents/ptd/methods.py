@@ -1,7 +1,7 @@
 """The emphasis M_t of each method: how much a visit to s_t counts in the update.
 
-The step sizes by size are those of the code released with Anand and Precup (2021). The settings
-for random-walk are from `crlbench tune`.
+The step sizes for the corridors and grids, one for each size of suite, are those of the code
+released with Anand and Precup (2021). The settings for random-walk are from `crlbench tune`.
 """
 
 from typing import Any
@@ -14,7 +14,7 @@ from .presets import by_size
 
 
 class PTD(Learner):
-    """Preferential TD: M_t = β_t. A state learns as much as others learn from it."""
+    """Preferential TD: M_t = β_t, so a state is updated as much as it is bootstrapped from."""
 
     version = 1
     presets = {

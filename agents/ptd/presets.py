@@ -2,7 +2,8 @@
 
 from ..settings import Presets
 
-# The sizes of the paper's sweeps. A suite has the first, and a copy named `elevator-15` has 15.
+# The sizes that the paper tries. A plain name such as `elevator` means the first, and a name such
+# as `elevator-15` means the size that it ends in.
 SIZES = {
     "y-chain": (5, 10, 15, 20, 25),
     "elevator": (5, 10, 15, 20, 25),

@@ -1,4 +1,4 @@
-"""SAC, the agent that changes SAC itself, and the methods as classes on SAC."""
+"""The SAC learner, Average, and the continual methods as classes that run on SAC."""
 
 from .. import methods
 from ..methods.composition import on_learner

@@ -34,7 +34,7 @@ class Gaussian:
         return u.tanh(), terms.sum(-1, keepdim=True) - constant
 
     def gradient(self, d_mean: Tensor, d_log_deviation: Tensor) -> Tensor:
-        """At the actor's outputs, for the mean over samples of a loss with these derivatives."""
+        """From each sample's derivatives in μ and log σ, give the mean's gradient at (μ, z)."""
         d_z = d_log_deviation * (1 - self.tanh_z.square()) * HALF_RANGE
         return torch.cat([d_mean, d_z], -1) / len(d_mean)
 
@@ -46,7 +46,7 @@ class Gaussian:
 
 
 class Interface:
-    """Between a suite's spaces and the networks' flat states and actions in [−1, 1]."""
+    """Converts between a suite's spaces and the networks' flat states and actions in [−1, 1]."""
 
     def __init__(self, spec: Spec) -> None:
         acted = spec.action_space
@@ -75,7 +75,7 @@ class Interface:
 
 
 class MeanPolicy:
-    """Takes tanh(μ)."""
+    """The policy that is evaluated, which takes the action tanh(μ)."""
 
     def __init__(self, interface: Interface, actor: Network) -> None:
         self.interface, self.actor = interface, actor

@@ -12,7 +12,10 @@ from .learner import SAC, SoftValue
 
 
 class Average(SAC):
-    """Reset, whose critics' target is y = r + γ·(1/k)·Σ_j V_j(s′), over the k agents so far."""
+    """Starts a new agent for each task, whose critics' target averages all k agents so far.
+
+    y = r + γ·(1/k)·Σ_j V_j(s′)
+    """
 
     needs = "boundaries"
 

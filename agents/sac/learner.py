@@ -53,7 +53,7 @@ class SoftValue(NamedTuple):
 
 
 class SAC(Learner):
-    """Learns on, whatever happens. A method says what changes at a boundary."""
+    """Keeps learning across tasks. A method decides what changes at a task boundary."""
 
     name = "sac"
     version = 1
@@ -131,7 +131,7 @@ class SAC(Learner):
             self.updates += 1
 
     def draws(self) -> int:
-        """Of ε, for each sample of an update: the first for the actor, the rest for V(s′)."""
+        """How many draws of ε each sample needs: one for the actor, and the rest for V(s′)."""
         return 2
 
     def learn(self, noise: Tensor, *columns: Tensor) -> None:
@@ -166,7 +166,7 @@ class SAC(Learner):
         first = (q1 <= q2).float()
         columns = slice(self.interface.state_size, None)
         dq_da = self.critics.input_gradient(torch.stack([first, 1 - first]), columns)
-        # log π depends on u only through −log(1 − a²), whose derivative is 2a, and has −log σ.
+        # With ε fixed, log π = −log(1 − a²) − log σ + constant. Its derivative in u is 2a.
         alpha = self.temperature["log_alpha"].exp()
         d_u = 2 * alpha * actions - dq_da * (1 - actions.square())
         gradient = pi.gradient(d_mean=d_u, d_log_deviation=d_u * pi.deviation * noise - alpha)
@@ -183,10 +183,10 @@ class SAC(Learner):
         torch.mul(alpha, excess, out=self.temperature.gradients["log_alpha"])
         self.temperature.step(self.learning_rate)
 
-    # The moves from which methods make their boundaries
+    # The operations that methods use at a task boundary
 
     def restart(self, weights: Array | None = None) -> None:
-        """The critics and α start anew too."""
+        """Reinitialise the critics and α, as well as the actor."""
         self.critics.load(self.draw_weights(self.critics, self.rng))
         self.temperature["log_alpha"].fill_(math.log(self.initial_alpha))
         super().restart(weights)

@@ -17,7 +17,7 @@ from crlbench import Array
 from ..networks.flat import FlatWeights, orthogonal
 from ..networks.layers import Dense, Head
 
-LARGE = 2**16  # numbers in a matrix, from which oneDNN repays its cost for each call
+LARGE = 2**16  # oneDNN is worth its overhead for a matrix with at least this many numbers
 ONEDNN = torch.backends.mkldnn.is_available()
 
 
@@ -33,7 +33,10 @@ def initial_weights(
 
 
 class Perceptron(FlatWeights):
-    """Copies of one shape, which share inputs [sample, in]. Several give [copy, sample, out]."""
+    """One or more networks of the same shape, which all take the same inputs [sample, in].
+
+    One network gives [sample, out], and several give [copy, sample, out].
+    """
 
     @functools.cached_property
     def layers(self) -> list[tuple[str, str]]:
@@ -74,7 +77,7 @@ class Perceptron(FlatWeights):
         return torch.bmm(gradient, self["0.weight"][:, columns].mT).sum(0)
 
     def _back(self, layer: int, gradient: Tensor) -> Tensor:
-        """Through a layer's weights, and the ReLU before them."""
+        """Pass a gradient back through a layer's weights, and the ReLU before them."""
         weights = self[f"{layer}.weight"].mT
         gradient = gradient * weights if weights.shape[1] == 1 else _product(gradient, weights)
         relu_backward = torch.ops.aten.threshold_backward.grad_input

@@ -13,7 +13,8 @@ from crlbench import Array
 from crlbench.core.suite import LIFE_LOST, RAW_REWARD
 
 STACK, SIDE = 4, 84
-PARTS = 4  # of a step. The observation is the brighter of the screens after its last two.
+# A step has this many parts. An observation is the maximum of the screens after the last two.
+PARTS = 4
 MAX_FRAMES = 108_000
 
 # Loading a game costs as much as playing one, so a closed environment's emulator is used again.
@@ -25,7 +26,8 @@ def _load(game: str) -> ALEInterface:
     ale = ALEInterface()
     ale.setInt("random_seed", 0)
     ale.setInt("max_num_frames_per_episode", MAX_FRAMES)
-    ale.setFloat("repeat_action_probability", 0.0)  # its snapshots would miss the sticky action
+    # `Atari` makes actions sticky itself, since the emulator's snapshots omit the held action.
+    ale.setFloat("repeat_action_probability", 0.0)
     ale.loadROM(str(roms.get_rom_path(game)))
     return ale
 
@@ -109,7 +111,8 @@ class Atari(gym.Env[Array, Any]):
     def _play(self, action: Action) -> tuple[int, Array]:
         """One step's points and screen. The emulator stands still once the game is over."""
         count, act = self.frames_per_step, self.ale.act
-        # A frame that repeats the new action changes nothing, so stickiness is only a delay.
+        # Once the new action has taken hold, repeating it changes nothing. So stickiness only
+        # delays it, by a geometric number of frames.
         delay = self.np_random.geometric(1 - self.stickiness) - 1
         frames = ([self.held] * delay + [action] * count)[:count]
         self.held, last_part = frames[-1], count - count // PARTS

@@ -10,7 +10,7 @@ from gymnasium.vector.utils import batch_space
 
 from crlbench import Array
 
-# In the package's order.
+# These are in the order of the craftax package's array of achievements.
 ACHIEVEMENTS = (
     "collect_wood",
     "place_table",

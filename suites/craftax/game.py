@@ -10,7 +10,8 @@ import numpy as np
 
 from crlbench import Array
 
-_ours_alone = "jax" not in sys.modules  # or else an agent uses it, and its choices stand
+# If an agent has already imported jax, its configuration is left alone.
+_ours_alone = "jax" not in sys.modules
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # it would take 75% of a GPU
 
 import jax  # noqa: E402
@@ -24,7 +25,8 @@ if _ours_alone and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
 
 from craftax.craftax_env import make_craftax_env_from_name  # noqa: E402
 
-# Its own reset would make a spare world at every step, and lose an episode's last observation.
+# The package's automatic reset would build a spare world at every step, and lose an episode's
+# last observation.
 GAME = make_craftax_env_from_name("Craftax-Classic-Symbolic-v1", auto_reset=False)
 RULES = GAME.default_params
 
@@ -56,7 +58,7 @@ class Worlds:
 
     def start(self, keys: Array) -> Array:
         observations, worlds = zip(*map(_new_world, keys), strict=True)
-        # By way of NumPy, which drops the weak types that would cause a second compilation.
+        # Going through NumPy drops jax's weak types, which would cause a second compilation.
         self.worlds = jax.tree.map(lambda *leaves: jax.numpy.array(np.stack(leaves)), *worlds)
         return np.stack(observations)
 

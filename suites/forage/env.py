@@ -11,7 +11,7 @@ from crlbench import Array
 BLUE, RED, GREEN = range(3)
 MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
 SIGHT = 5  # cells in each direction
-PATCH, PLOT, CLUSTER = 32, 8, 4  # the sides of squares, each inside the one before
+PATCH, PLOT, CLUSTER = 32, 8, 4  # sides in cells: a patch holds plots, and a plot a cluster
 # A quarter of the plots have a blue cluster, and a quarter a red one. Half full, they give each
 # colour 1/32 of the cells: JellyBeanWorld's intensities are e^−3.5 ≈ 1/33, and e^−6 for green.
 CLUSTER_FILL, GREEN_DENSITY = 0.5, np.exp(-6)
@@ -45,7 +45,8 @@ class Forage(gym.Env[Array, Any]):
     def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         dy, dx = MOVES[action]
         self.y, self.x = self.y + dy, self.x + dx
-        # A quarter of a patch beyond the middle one, so that pacing over a border grows nothing.
+        # The land scrolls only once the agent is a quarter of a patch beyond the middle one, so
+        # that pacing back and forth over a border does not grow new food.
         if max(abs(2 * self.y - 3 * PATCH), abs(2 * self.x - 3 * PATCH)) > 3 * PATCH // 2:
             self._scroll(dy, dx)
         cell = self.land[self.y, self.x]

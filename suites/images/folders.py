@@ -41,7 +41,7 @@ def read_folder(folder: Path) -> list[Array]:
 
 
 def _listing(folder: Path) -> list[Path]:
-    """What a person sees there, in one order on every system: 2 before 10, and a beside A."""
+    """List the visible files in the same order on every system: 2 before 10, ignoring case."""
 
     def order(path: Path) -> tuple[list[str | int], str]:
         parts = re.split("([0-9]+)", unicodedata.normalize("NFC", path.name).casefold())
@@ -60,7 +60,7 @@ def _image_files(folder: Path) -> Iterator[Path]:
 
 
 def _read_image(path: Path) -> Array:
-    """RGB bytes, as a viewer would show it."""
+    """Read an image as RGB bytes, upright and on white, as an image viewer would show it."""
     try:
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),

@@ -29,7 +29,7 @@ def fingerprint(pools: Pools) -> str:
 
 
 def remembered(path: Path | None) -> Pools:
-    """What this process last read there, which is what it hashed."""
+    """Reuse the images that this process last read from the path, since those were hashed."""
     return _latest.get(path and path.resolve()) or read(path)
 
 

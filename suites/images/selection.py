@@ -15,7 +15,7 @@ Class = TypeVar("Class")
 
 
 def choose(classes: Sequence[Class], names: Sequence[str], where: object) -> Sequence[Class]:
-    """Classes 0, 2, 4, 6 and 8, as the paper's code has them; of under nine, the first five."""
+    """Take classes 0, 2, 4, 6 and 8 as the paper's code does, or 0 to 4 if there are too few."""
     if len(classes) < STATES:
         found = ", ".join(map(repr, names)) or "none"
         raise UsageError(f"The task needs {STATES} classes, but {where} has {len(names)}: {found}.")
@@ -37,6 +37,6 @@ def by_label(images: Array, labels: Array, where: object = "the data") -> list[A
 
 
 def on_white(rgba: Array) -> Array:
-    """RGB. Dropping the alpha would turn a black drawing on nothing into a black square."""
+    """Blend onto white. Dropping the alpha would make a black drawing an all-black square."""
     alpha = rgba[..., 3:] / np.float32(255)
     return np.rint(rgba[..., :3] * alpha + 255 * (1 - alpha)).astype(np.uint8)

@@ -1,7 +1,8 @@
 """Meta-World's tasks as seedable environments that come back from a pickle exactly.
 
-The package ignores `reset(seed=)`, bounds a visible goal to zero, and changes its trajectory when
-it is copied. Here an episode follows from one seed, so a copy plays the episode's actions again.
+The package ignores `reset(seed=)`, declares bounds of zero for a visible goal, and changes its
+trajectory when it is copied. Here one seed determines an episode, so a copy is restored by
+replaying the episode's actions from that seed.
 """
 
 from typing import Any, Literal
@@ -58,7 +59,7 @@ class MetaWorld(gym.Env[Array, Array]):
                 name = f"{self.task}-v3-goal-observable"
                 cls = env_dict.ALL_V3_ENVIRONMENTS_GOAL_OBSERVABLE[name]
             self.simulator = cls(seed=0)  # with a seed, it restores NumPy's global generator
-            # Without both flags, layouts are frozen, or drawn from that generator.
+            # These two flags make each reset draw a layout from the simulator's own generator.
             self.simulator._freeze_rand_vec, self.simulator.seeded_rand_vec = False, True
         self.episode_seed, self.actions = episode_seed, []
         self.simulator.seed(episode_seed)

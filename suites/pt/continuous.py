@@ -55,7 +55,7 @@ class ContinuousGrid(gym.Env[Array, Any]):
         return int(self.np_random.random() * len(MOVES))
 
     def truth(self) -> Truth:
-        """At the points of a 15×15 lattice that are not in a goal, all weighted alike."""
+        """The values at the points of a 15×15 lattice outside the goals, all weighted alike."""
         values = np.tensordot(self.rewards, _mirrored(json.loads(VALUES.read_text())))
         live = ~_in_goal(LATTICE)
         observations = np.array([features(*point) for point in LATTICE[live]])
@@ -63,9 +63,9 @@ class ContinuousGrid(gym.Env[Array, Any]):
 
 
 def features(x: float, y: float) -> Array:
-    """The Gaussians that are at least one half here, sharing a total of 1.
+    """A feature is active if its Gaussian is at least ½ here, and the active ones sum to 1.
 
-    `REACH` is less than their spacing, so only the four around the point can be.
+    `REACH` is less than the Gaussians' spacing, so only the four around the point can be active.
     """
     gaps = CENTRES - 1
     row, column = int(x * gaps), int(y * gaps)

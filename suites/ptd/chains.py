@@ -34,7 +34,8 @@ class RandomWalk(FiniteEnv):
 class Corridors(PartlyHidden):
     """Observable states, numbered from the start, joined by corridors of `between` hidden ones.
 
-    Each of a junction's two actions leads towards one of them. Leaving a goal pays, and ends.
+    Each of a junction's two actions leads towards an observable state. Leaving a goal pays its
+    reward and ends the episode.
     """
 
     def __init__(

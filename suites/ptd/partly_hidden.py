@@ -38,7 +38,7 @@ class PartlyHidden(FiniteEnv):
 
 
 def even_truth(env: FiniteEnv, among: Array | bool = True) -> Truth:
-    """v_π at those of the states that are not terminal, all weighted alike."""
+    """v_π at the non-terminal states that `among` selects, all weighted alike."""
     states = np.flatnonzero(among & ~env.mdp.terminal)
     observations = states if env.features is None else env.features[states]
     values = env.mdp.values(env.policy)[states]
