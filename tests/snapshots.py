@@ -17,6 +17,13 @@ import crlbench
 
 FILE = Path(__file__).with_suffix(".json").resolve()
 DQN = {"batch_size": 16, "anneal_steps": 60, "target_every": 25, "filters": 16, "units": 32}
+STURDY = {
+    "layer_norm": True,
+    "return_steps": 3,
+    "advantage": 0.6,
+    "longest_hold": 5,
+    "average_steps": 100,
+}
 SAC = {"batch_size": 16, "warm_up_steps": 20, "units": 16}
 PPO = {"rollout_length": 4, "epochs": 2, "minibatches": 2, "filters": 4, "units": 16}
 PQN = {"period": 8, "anneal_steps": 60}
@@ -43,6 +50,19 @@ FAMILIES = {
             "fame": META | {"cloning_steps": 30, "cloning_weight": 0.3},
             "fame-guided": META | {"guide_steps": 50},
             "random": None,
+        },
+    ),
+    "sturdy dqn": (
+        cues(),
+        DQN | STURDY,
+        {
+            **{name: {} for name in ("reset", "experts", "l2", "clear", "l2-init")},
+            **{name: {"samples": 16} for name in ("ewc", "mas")},
+            "clonex": {"kept_states": 32},
+            "shrink-perturb": {},
+            "redo": {"period": 40},
+            "continual-backprop": {"maturity": 20, "replacement_rate": 1e-3},
+            "pt-dqn": {"period": 50, "permanent_rate": 0.01, "blank_permanent": True},
         },
     ),
     "dqn on vectors": (cues("vector"), DQN, {"packnet": {}, "fame": META}),
@@ -73,7 +93,9 @@ FAMILIES = {
     "pqn": (
         cues("vector"),
         PQN,
-        {name: {} for name in ("pqn", "pqn-ewc", "ptq-minhash", "ptq-network", "nec")},
+        {name: {} for name in ("pqn", "pqn-ewc", "ptq-minhash", "nec")}
+        # At its usual rate it fits these few states exactly, and Adam then magnifies the rounding.
+        | {"ptq-network": {"transient_rate": 2e-5}},
     ),
     "pt control": ("grid-control", {}, {"ptq": {}, "q-learning": {}}),
     "pt prediction": ("grid-prediction-linear", {}, {"pt-td": {}, "td": {}, "td-reset": {}}),

@@ -4,14 +4,14 @@ Q = P + T. The transient network T learns by DQN what the permanent network P la
 steps, P absorbs some of T, and T decays. It is never told of a switch.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from crlbench import Array, Policy, Spec, Step
 
 from ..losses import largest, squared_error, taken
-from ..settings import Count, Fraction, NonNegative, Presets
+from ..settings import Added, Count, Fraction, NonNegative, Presets
 from ..shared.policies import ValuePolicy
 from ..shared.replay import Replay, Transitions
 from .largebuffer import Reinitialisable
@@ -24,8 +24,8 @@ class PTDQN(Reinitialisable):
         "minatar/*": {"filters": 16, "units": 128},
         "minatar/smoke": {"period": 128},
         "minatar/paper": {"learning_rate": 1e-4, "permanent_rate": 1e-8, "period": 50_000},
-        "minatar@2/[sq]*": {"units": 64},
-        "minatar-long/*": {"units": 64},
+        "minatar@2/[sq]*": {"units": 64, "blank_permanent": True},
+        "minatar-long/*": {"units": 64, "blank_permanent": True},
         "minatar-long/smoke": {"period": 128},
         "forage/*": {"permanent_rate": 1e-3, "period": 10_000},
         "forage/paper": {
@@ -44,12 +44,16 @@ class PTDQN(Reinitialisable):
         period: Count = 5000,  # k
         decay: Fraction = 0.75,  # λ, applied to T's parameters
         evaluate_on: Literal["sum", "permanent"] = "sum",  # FAME's release evaluates P alone
+        blank_permanent: Annotated[bool, Added(False)] = False,  # P starts at 0, not at random
         **settings: Any,
     ) -> None:
         super().__init__(spec, **settings)
         self.permanent_rate, self.period, self.decay = permanent_rate, period, decay
         self.evaluate_on = evaluate_on
-        self.permanent = self.online.copy(self.new_weights())  # self.online is T
+        weights = self.new_weights()
+        if blank_permanent:  # Otherwise T must cancel noise that dwarfs the gaps between actions.
+            weights[self.online.mask(*self.online.head)] = 0
+        self.permanent = self.online.copy(weights)  # self.online is T
         self.permanent.adam = False
         self.recent = Replay(period)
         self.parameter_count *= 2

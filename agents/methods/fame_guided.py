@@ -20,6 +20,7 @@ class FameGuided(FastAndMeta):
         "minatar/smoke": {"guide_steps": 100},
         "minatar/paper": {"guide_steps": 150_000},
         "minatar-long/quick": {"guide_steps": 3000},
+        "minatar-long/paper": {"guide_steps": 30_000},
     }
 
     def __init__(

@@ -118,11 +118,14 @@ def test_the_pytorch_path_gives_the_compiled_paths_life(agent, monkeypatch):
     np.testing.assert_allclose(pytorch, compiled, atol=1e-3)
 
 
-def test_the_paper_presets_are_the_published_settings():
-    suite = crlbench.load_suite("minatar")
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_paper_presets_are_the_published_settings(version):
+    suite = crlbench.load_suite(f"minatar@{version}")
     published = {
         "learning_rate": 1e-5, "batch_size": 64, "replay_size": 100_000, "update_every": 1,
         "target_every": 1000, "epsilon": 0.1, "anneal_steps": 0, "filters": 32, "units": 256,
+        "layer_norm": False, "return_steps": 1, "advantage": 0, "longest_hold": 1,
+        "average_steps": 0,
     }  # fmt: skip
     assert make_entry("reset", suite, "paper").settings == published
     large = make_entry("largebuffer", suite, "paper")

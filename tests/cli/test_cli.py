@@ -70,7 +70,7 @@ def test_an_agent_that_does_not_fit_is_refused_with_those_that_do(cli):
     suite = write_suite(tasks={name: {"env": "Pendulum-v1"} for name in "ab"})
     said = cli("evaluate", "--agent", "pt-dqn", "--suite", suite, status=2)
     assert "must be discrete" in said
-    assert "Agents that fit: average, continual-backprop, ewc, fame, fame-kl" in said
+    assert "Agents that fit: average, clear, clonex, continual-backprop, ewc, experts" in said
 
 
 def test_settings_are_read_as_their_types(cli):

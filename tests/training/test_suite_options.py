@@ -111,7 +111,8 @@ def test_success_has_continual_worlds_scores():
 
     suite = crlbench.load_suite(path)
     stamp = {"suite_version": 1, "suite_hash": suite.fingerprint("quick"), "seeds": []}
-    save_constants(suite, "quick", Constants(tasks={"a": measure("a", slow, slow, True)}, **stamp))
+    measured = measure(["a"], suite, slow, slow, slow)
+    save_constants(suite, "quick", Constants(tasks={"a": measured}, **stamp))
     fast, slow = map(crlbench.leaderboard(path).find, ["fast", "slow"])
     assert slow.mean("forward_transfer") == 0
     assert fast.mean("forward_transfer") == pytest.approx((0.8 - 0.6) / (1 - 0.6))
