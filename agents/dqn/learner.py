@@ -32,27 +32,32 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
     from torch.distributions import Distribution
 
-# It explores in the same way at every step, and its replay is shorter than a task, so an agent
-# that is told of no boundary is not held back by either.
+# It explores in the same way at every step, so an agent that is told of no boundary explores each
+# task as much as any other does.
 _STURDY = {
-    "learning_rate": 3e-3,
-    "replay_size": 25_000,
-    "update_every": 4,
+    "learning_rate": 2e-3,
+    "replay_size": 50_000,
+    "update_every": 5,
     "target_every": 200,
-    "epsilon": 0.03,
+    "epsilon": 0.05,
     "anneal_steps": 0,
     "units": 128,
     "layer_norm": True,
     "return_steps": 3,
     "advantage": 0.7,
     "longest_hold": 100,
-    "average_steps": 4000,
+    "average_steps": 10_000,
 }
+# The base for studying plasticity has no LayerNorm, and none of the parts that only Freeway needs.
+# Its replay is a quarter of a task, so an agent that never empties it soon loses the last task.
 _LONG = {
-    "learning_rate": 1e-3,
-    "replay_size": 5000,
+    "replay_size": 2500,
+    "update_every": 5,
+    "epsilon": 0.05,
+    "anneal_steps": 0,
     "filters": 16,
-    "layer_norm": False,
+    "units": 128,
+    "return_steps": 3,
     "average_steps": 1000,
 }
 
@@ -74,7 +79,8 @@ class DQN(Learner):
         },
         "minatar@2/smoke": _STURDY | {"target_every": 100},
         "minatar@2/quick": _STURDY,
-        "minatar-long/*": _STURDY | _LONG,
+        "minatar-long/*": _LONG,
+        "minatar-long/paper": {"replay_size": 25_000, "average_steps": 10_000},
         "forage/*": {
             "learning_rate": 1e-2,
             "replay_size": 8000,
