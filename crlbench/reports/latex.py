@@ -75,7 +75,8 @@ def board_latex(
     chosen = {key.strip(): title.strip() for key, _, title in (x.partition("=") for x in columns)}
     table = chosen_table(board, chosen)
     if caption is None:
-        said = [note.removesuffix(".") + "." for note in notes(board) if note not in asides]
+        errors = any(one.error for row in table.rows for one in row)
+        said = [note.removesuffix(".") + "." for note in notes(board, errors) if note not in asides]
         if len(counts := {len(row.scores) for row in board.rows}) == 1:
             said.insert(0, f"Runs for each entry: {counts.pop()}.")
         said += [BOLD] * any(one.best for row in table.rows for one in row)
@@ -96,7 +97,7 @@ def _table(table: Table, caption: str, label: str) -> str:
         [
             r"\begin{table}[htbp]",
             r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-            rf"\caption{{{escape(caption)}}}\label{{{label}}}\smallskip",
+            rf"\caption{{{escape(caption)}}}\label{{{label}}}\medskip",
             rf"\begin{{tabular}}{{{alignments}}}",
             r"\toprule",
             " & ".join(map(_title, table.columns)) + r" \\",

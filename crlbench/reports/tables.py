@@ -69,11 +69,13 @@ def trust_line(board: Board) -> str:
     return printable(" ".join(parts))
 
 
-def notes(board: Board) -> list[str]:
+def notes(board: Board, errors: bool = True) -> list[str]:
+    """`errors` says whether the tables that these explain show any standard error."""
     found = []
     centre = "Mean" if board.statistic == "mean" else "Interquartile mean"
     if any(len(row.scores) > 1 for row in board.rows):
-        found.append(f"{centre} over runs. Brackets hold a 95% interval; ± is a standard error.")
+        error = "; ± is a standard error" * errors
+        found.append(f"{centre} over runs. Brackets hold a 95% interval{error}.")
     shown = [*board.metrics, *(board.further_metrics if board.further else ())]
     estimates = (row.estimate(one.key, board.statistic) for row in board.rows for one in shown)
     if any(one and one.error is not None and one.low is None for one in estimates):

@@ -15,7 +15,7 @@ Term = Literal["performance", "forgetting", "transfer"]
 class TaskConstants(Declaration):
     floor: float | None = None  # random play's evaluation score
     training_floor: float | None = None  # and its training score
-    reference: float | None = None  # a specialist's evaluation score at the end of life
+    reference: float | None = None  # a specialist's evaluation score after its last visit
     spread: float | None = None  # the standard deviation of all Reset's scores on the task
     auc_reset: float | None = None  # the mean of Reset's training curve
     ceiling: float | None = None  # a specialist's training score, as it ends its last visit

@@ -278,7 +278,7 @@ def can_normalise(constants: TaskTable) -> bool:
 
 
 def normalised_training(score: pl.Expr, constants: TaskTable) -> pl.Expr:
-    """For plots: 0 is random play's training score, and 1 is Reset's at the end of a task."""
+    """For plots: 0 is random play's training score, and 1 is a specialist's final one."""
     floor = _constant(constants, "training_floor")
     return (score - floor) / (_constant(constants, "ceiling") - floor)
 

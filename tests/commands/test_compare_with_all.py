@@ -51,3 +51,10 @@ def test_the_estimated_runs_give_the_promised_power(effect, level):
 def test_no_number_of_runs_tells_equals_apart_and_a_few_ties_need_a_few_more():
     assert pairs_needed(np.zeros(5), 0.05) == pairs_needed(np.array([-1.0, 1]), 0.05) == math.inf
     assert pairs_needed(np.ones(3), 0.05) == 6  # the first n with 2 × 0.5ⁿ under 0.05
+
+
+def test_a_forest_plot_names_the_entries_that_it_leaves_out():
+    crlbench.evaluate("ptq", "grid-control", seeds=[999], name="elsewhere")
+    board = crlbench.leaderboard("grid-control")
+    figure = crlbench.figure(board, "forest", highlight=["q-learning"])
+    assert figure.caption.endswith("a shared run with a score: elsewhere.")
