@@ -24,11 +24,12 @@ def scores(agent: str, suite: object, seeds: list[int], **options: object) -> np
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--suite", default="minatar@2")
-    parser.add_argument("--seeds", type=int, default=15, help="how many, from 2051 up")
+    parser.add_argument("--seeds", type=int, default=10, help="how many, from 2051 up")
+    parser.add_argument("--game", action="append", help="by default, all three")
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     suite, seeds = crlbench.load_suite(options.suite), list(range(2051, 2051 + options.seeds))
-    for game in suite.tasks:
+    for game in options.game or suite.tasks:
         alone = suite.with_sequences("quick", [[game]])
         learned = scores("reset", alone, seeds, jobs=options.jobs)
         held = [

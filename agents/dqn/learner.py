@@ -37,14 +37,14 @@ if TYPE_CHECKING:
 _STURDY = {
     "learning_rate": 2e-3,
     "replay_size": 50_000,
-    "update_every": 4,
+    "update_every": 3,
     "target_every": 200,
     "epsilon": 0.05,
     "anneal_steps": 0,
     "units": 128,
     "layer_norm": True,
     "return_steps": 3,
-    "advantage": 0.5,
+    "advantage": 0.7,
     "longest_hold": 100,
     "average_steps": 10_000,
 }
