@@ -92,7 +92,7 @@ def board():
     rows = store.read(published_folder() / "minatar/quick/fame.parquet")
     with tempfile.TemporaryDirectory() as out:
         made = 0
-        for runs, repeats in (3000, 5), (30_000, 1):
+        for runs, repeats in (3000, 3), (30_000, 1):
             entries = runs // len(rows)
             for n, i in itertools.product(range(made, entries), range(len(rows))):
                 row = rows.slice(i, 1)

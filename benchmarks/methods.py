@@ -91,12 +91,11 @@ def baselines(after: int) -> None:
         # The preset has a LayerNorm, which that method must be left to add.
         entry = make_entry(name, suite, "quick", {"layer_norm": name != "layer-norm"})
         life = Life(Run(entry, 0, 1), entry.code.load())
-        life.advance(math.inf, after)
+        life.advance(math.inf, after - 1)
         start = time.process_time()
-        life.agent.end_task()
-        life.agent.begin_task(1)
+        while life.steps <= after:  # through the evaluations and both hooks
+            life.advance(math.inf, 1)
         boundaries[name] = time.process_time() - start
-        life.advance(math.inf)
         life.advance(math.inf, after // 3)
         contenders[name] = living(life), after // 10
     steps = seconds_a_step(contenders)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from .reports.plots import figure, plot
     from .results.tables import Results, load_results
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "MDP",
     "Agent",

@@ -66,7 +66,7 @@ class DQN(Learner):
     """Learns on, whatever happens. A method says what changes at a boundary."""
 
     name = "dqn"
-    measure_every = 2 * Learner.measure_every  # since its updates are so cheap
+    measure_every = 3 * Learner.measure_every  # since its updates are so cheap
     version = 1
     presets: Presets = {
         "minatar/*": {"units": 256, "update_every": 4, "target_every": 500, "anneal_steps": 10_000},
