@@ -119,7 +119,8 @@ def as_agents_see_it(name):
     suite = INSTALLED[name]
     classes = [
         next((form.target for form in forms if form.fits(suite, suite.actions)), None)
-        for forms in crlbench.list_agents().values()
+        for agent, forms in crlbench.list_agents().items()
+        if agent != "always-up"  # which is all that sets Freeway apart from SpaceInvaders
     ]
     space = describe(suite).observation_space
     return {task.env for task in suite.tasks.values()}, space, classes
@@ -133,7 +134,8 @@ def test_every_agent_listed_for_a_suite_runs_on_it(name):
     """
     agents = agents_for(INSTALLED[name], INSTALLED[name].actions)
     alike = [other for other in INSTALLED if as_agents_see_it(other) == as_agents_see_it(name)]
-    share = agents[alike.index(name) % len(agents) :: len(alike)]
+    common = [agent for agent in agents if agent != "always-up"]
+    share = sorted({*common[alike.index(name) % len(common) :: len(alike)], *{*agents} - {*common}})
     suite = INSTALLED[name].with_sequences("smoke", [INSTALLED[name].sequences_at("smoke")[0][:2]])
     for agent in sorted({*agents} - {*share}):
         entry = make_entry(agent, suite, "smoke")
