@@ -200,7 +200,7 @@ BOARDS = sorted(
 
 
 @pytest.mark.parametrize("folder", BOARDS, ids=lambda path: str(path.relative_to(ROOT)))
-def test_a_boards_file_declares_each_of_its_published_entries(folder):
+def test_a_boards_file_declares_exactly_its_published_entries(folder):
     """`test_published.py` shows that an agent with these settings is that entry today."""
     declared = read_declaration(folder.with_suffix(".toml"), Paper)
     ((key, table),) = declared.suites.items()
@@ -213,8 +213,6 @@ def test_a_boards_file_declares_each_of_its_published_entries(folder):
     for key, agent in declared.agents.items():
         for name, fixed in agent.variants(key):
             names.append(name)
-            if name not in entries:  # A board is filled one entry at a time.
-                continue
             run = entries[name].runs[0]
             source = agent.agent or key
             assert (run["agent_source"], run["agent"]) == (source, agent.stored_as or source)
@@ -229,4 +227,4 @@ def test_a_boards_file_declares_each_of_its_published_entries(folder):
                 for sequence, seed in suite.grid(table.budget)
                 if sequence in (table.sequences or [sequence]) and seed in (table.seeds or [seed])
             }
-    assert entries.keys() <= set(names)
+    assert sorted(names) == sorted(entries)
