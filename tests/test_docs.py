@@ -16,7 +16,7 @@ import pytest
 
 import crlbench
 from crlbench.cli.parser import build_parser
-from crlbench.commands import check as checking
+from crlbench.commands.check import lives as checking
 from crlbench.core import suite_files
 from crlbench.core.catalogue import agents_for
 from crlbench.scoring import constants

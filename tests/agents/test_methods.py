@@ -25,7 +25,7 @@ from crlbench.agents.methods import Finetune, Method, PackNet, Reset
 from crlbench.agents.methods.composition import on_learner
 from crlbench.agents.ppo import PPO
 from crlbench.agents.settings import Added
-from crlbench.commands import check as checking
+from crlbench.commands.check import lives as checking
 from crlbench.core.run import Run
 from crlbench.jobs.planning import make_entry
 from crlbench.scoring.metrics import own_scores

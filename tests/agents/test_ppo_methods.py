@@ -13,7 +13,7 @@ import crlbench
 from crlbench import Spec, Step
 from crlbench.agents.methods import FAST, FRESH, META
 from crlbench.agents.ppo import PPO, Batch, Fame, Finetune, MultiHead, PackNet, ProgNet, Reset
-from crlbench.commands import check as checking
+from crlbench.commands.check import lives as checking
 
 ROWS = 4
 HEADS = "logits.weight", "logits.bias", "value.weight", "value.bias"

@@ -14,7 +14,7 @@ import crlbench
 from crlbench import Spec, Step, UsageError
 from crlbench.agents.sac import SAC, Average, FameKL, FameWD, Finetune, PackNet, perceptron
 from crlbench.agents.sac.actor import Gaussian
-from crlbench.commands import check as checking
+from crlbench.commands.check import lives as checking
 
 BOX = gym.spaces.Box
 SPEC = Spec(BOX(-9, 9, (5,)), BOX(-1, 1, (2,)), discount=0.9, steps_per_task=100, num_tasks=3)

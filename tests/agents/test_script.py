@@ -9,7 +9,7 @@ from toys import Averager, assert_same_tables, cue_suite, live, write_suite
 import crlbench
 from crlbench import RunError, UsageError
 from crlbench.agents import Script
-from crlbench.commands import check as checking
+from crlbench.commands.check import lives as checking
 
 
 class Loop(Script):

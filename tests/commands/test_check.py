@@ -7,7 +7,7 @@ from toys import Averager, Fixed, Table, write_suite
 
 import crlbench
 from crlbench.agents.dqn import PTDQN
-from crlbench.commands import check as checking
+from crlbench.commands.check import lives as checking
 
 
 @pytest.fixture(autouse=True)

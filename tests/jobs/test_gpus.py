@@ -76,7 +76,7 @@ class Pooling(Fixed):
 
 @pytest.mark.filterwarnings("ignore:adaptive_avg_pool2d")
 def test_the_check_blames_the_gpus_operation_and_not_her_seeding(two_gpus, monkeypatch):
-    monkeypatch.setattr("crlbench.commands.check.STEPS", 40)
+    monkeypatch.setattr("crlbench.commands.check.lives.STEPS", 40)
     assert not crlbench.check(Atomic, write_suite(), device="cuda").findings
     (finding,) = crlbench.check(Pooling, write_suite(), device="cuda").findings
     assert "adaptive_avg_pool2d_backward_cuda" in finding.problem and "seed" not in finding.fix

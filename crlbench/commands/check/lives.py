@@ -1,4 +1,4 @@
-"""`check`: find in seconds what would spoil a week of runs.
+"""The short lives by which `check` tries an agent.
 
 The agent lives one short life twice, through the real loop. The first time its policy is used in
 mid-task, and the second time it is pickled and loaded. Neither should make a difference. Only if
@@ -7,189 +7,32 @@ the two lives differ does it live again, with one change at a time, to find the 
 
 import contextlib
 import dataclasses
-import inspect
 import io
 import pickle
-import sys
-import textwrap
 import time
-import traceback
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ..core.errors import UsageError
-from ..core.libraries import is_library
-from ..core.protocol import Array, Step
-from ..core.randomness import deterministic, isolated
-from ..core.run import Entry, Run
-from ..core.settings import decides_needs
-from ..core.suite import Evaluation, Suite
-from ..core.suite_files import load_suite
-from ..jobs.execution import one_thread
-from ..jobs.pickling import OnlyBetweenTasksError, Pickler, Unpickler
-from ..jobs.planning import UnevenStepsError, make_entry
-from ..training import batches
-from ..training.boundary import BadEnvironmentError, named
-from ..training.distances import Outputs
-from ..training.environments import Environments, InvalidActionError, checked
-from ..training.loop import Life
-from ..training.trial import USE_THE_SEED
+from ...core.protocol import Array, Step
+from ...core.randomness import isolated
+from ...core.run import Entry, Run
+from ...core.suite import Evaluation
+from ...jobs.pickling import OnlyBetweenTasksError, Pickler, Unpickler
+from ...training.boundary import named
+from ...training.distances import Outputs
+from ...training.environments import Environments, InvalidActionError, checked
+from ...training.loop import Life
+from ...training.trial import USE_THE_SEED
+from .report import Finding
 
 STEPS = 1200  # a task, if the agent is fast enough
 SECONDS = 4.5  # for one life
 TASKS = 3
 RULES = Evaluation(episodes=3, max_steps=20)
-METHODS = {
-    "act": ["observations"],
-    "observe": ["step"],
-    "policy": ["task"],
-    "begin_task": ["task"],
-    "end_task": [],
-    "diagnostics": [],
-    "end_life": [],
-}
-METHOD_HOOKS = {"build": ["network"], "loss": ["batch"], "after_update": []}
-
-
-@dataclass(frozen=True)
-class Finding:
-    problem: str
-    fix: str
-
-
-@dataclass(repr=False)
-class Report:
-    title: str
-    passed: list[str] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-    def __repr__(self) -> str:
-        def wrap(label: str, text: str) -> str:
-            return textwrap.fill(text, 80, initial_indent=f"{label:8}", subsequent_indent=" " * 8)
-
-        lines = [self.title, *(wrap("ok", text) for text in self.passed)]
-        lines += [wrap("note", text) for text in self.notes]
-        for finding in self.findings:
-            lines += [wrap("FAILED", finding.problem), wrap("  fix", finding.fix)]
-        return "\n".join([*lines, *([] if self.findings else ["No problems found."])])
-
-
-def check(
-    agent: str | type,
-    suite: str | Path | Suite = "minatar",
-    *,
-    settings: Mapping[str, Any] | None = None,
-    device: str = "auto",
-) -> Report:
-    suite = load_suite(suite)
-    budget = "smoke" if "smoke" in suite.budgets else next(iter(suite.budgets))
-    try:
-        entry = make_entry(agent, suite, budget, settings, device=device)
-    except UnevenStepsError as error:  # its number may well suit the budget that she will run
-        suite = suite.with_budget(budget, num_envs=error.count).with_steps(budget, STEPS)
-        entry = make_entry(agent, suite, budget, settings, device=device)
-    cls = entry.code.load()
-    report = Report(f"{entry.label} on {suite.name}")
-
-    def passes(name: str, findings: Iterator[Finding]) -> bool:
-        found = []
-        try:
-            for finding in findings:
-                found.append(finding)
-        except BadEnvironmentError:
-            raise
-        except (Exception, SystemExit) as error:
-            found.append(_crash(error))
-        report.findings += found
-        report.passed += [] if found else [name]
-        return not found
-
-    with contextlib.redirect_stdout(sys.stderr), deterministic(entry.public.device), one_thread():
-        trial = _Trial(entry, cls)
-        if not passes("its methods take the right arguments", _signatures(entry, cls)):
-            return report
-        if not passes("it lives a short life, with valid actions", trial.survives()):
-            return report
-        fixed = passes("its policy takes any batch, and does not learn", trial.policy_is_fixed())
-        # The last two compare lives, which means nothing if a life does not repeat.
-        if passes("the same seed gives the same life", trial.repeats()):
-            if fixed:
-                passes("evaluating leaves no trace on training", trial.ignores_evaluation())
-            if trial.can_resume:
-                passes("it resumes exactly from a pickle", trial.resumes())
-            else:
-                report.notes.append("it owns its loop, so an interrupted run starts again")
-    return report
-
-
-def _signatures(
-    entry: Entry, cls: type, hooks: Mapping[str, list[str]] = METHODS
-) -> Iterator[Finding]:
-    for method_class in getattr(cls, "method_classes", ()):
-        yield from _signatures(entry, method_class, METHODS | METHOD_HOOKS)
-    for name, arguments in hooks.items():
-        method = inspect.getattr_static(cls, name, None)
-        wanted = f"def {name}({', '.join(['self', *arguments])})"
-        if isinstance(method, property) or not (method is None or callable(getattr(cls, name))):
-            yield Finding(f"{name} is not a method.", f"Write {wanted}.")
-        elif inspect.isfunction(method):
-            try:
-                inspect.signature(method).bind("self", *arguments)
-            except TypeError:
-                names = ", ".join(inspect.signature(method).parameters)
-                yield Finding(f"{name}({names}) has the wrong signature.", f"Write {wanted}.")
-    # The hooks of our own classes, and of one that has `needs_for`, may wait for a setting.
-    decider = decides_needs(cls)
-    base = next(
-        (c for c in cls.__mro__ if c is decider or c.__module__.startswith("crlbench.")), object
-    )
-    own = [
-        x for x in ("begin_task", "end_task") if getattr(cls, x, None) is not getattr(base, x, None)
-    ]
-    if own and entry.needs == "nothing":
-        yield Finding(
-            f'{" and ".join(own)} would never be called, because needs is "nothing".',
-            'Set needs = "boundaries" or "task-id" in the class, or remove it.',
-        )
-
-
-def _crash(error: BaseException) -> Finding:
-    if isinstance(error, InvalidActionError):
-        in_policy = any(f.name == "play" for f in traceback.extract_tb(error.__traceback__))
-        return Finding(
-            f"{'The policy' if in_policy else 'act'} gave an invalid action. {error}",
-            "Return a NumPy array with one action for each row of observations, each finite and "
-            "inside spec.action_space. Discrete actions are integers.",
-        )
-    if isinstance(error, UsageError):
-        return Finding(str(error), "Change that, and check again.")
-    traceback.print_exception(error)
-    frames = traceback.extract_tb(error.__traceback__)
-    if any(frame.filename == batches.__file__ for frame in frames):
-        return Finding(
-            f"The suite's environment raised {type(error).__name__} at "
-            f"{Path(frames[-1].filename).name}, line {frames[-1].lineno}: {error}",
-            "See the traceback above. The actions that it was given were in its action_space.",
-        )
-    if hers := [frame for frame in frames if not is_library(frame.filename)]:
-        where = f"{Path(hers[-1].filename).name}, line {hers[-1].lineno}, in {hers[-1].name}"
-        return Finding(
-            f"It raised {type(error).__name__} at {where}: {error}",
-            "See the traceback above. Arrays have a leading batch axis; a policy gets batches of "
-            "any size, and is also asked about tasks that have not been seen yet.",
-        )
-    return Finding(
-        f"Its answer could not be used: {type(error).__name__}: {error}",
-        "policy(task) must return a callable policy(observations, rng), whose answers are NumPy "
-        "arrays with one row for each observation. diagnostics() must return a dict.",
-    )
 
 
 class _Watched:
@@ -221,7 +64,7 @@ class _Watched:
                 self.meddle, self.meddling_error = None, error
 
 
-class _Trial:
+class Trial:
     def __init__(self, entry: Entry, cls: type) -> None:
         self.entry, self.cls = entry, cls
         self.run = self._shortened(STEPS)
