@@ -4,7 +4,7 @@ from pathlib import Path
 
 import crlbench
 
-SUITE = crlbench.load_suite("minatar")
+SUITE = crlbench.load_suite("minatar@1")
 
 if __name__ == "__main__":
     twice = SUITE.with_sequences("paper", [[game, game] for game in SUITE.tasks])

@@ -11,7 +11,7 @@ from crlbench.reports.tables import number
 from crlbench.scoring.metrics import curve_means, own_scores, score_matrix
 
 GAMES = {"breakout": "Breakout", "space-invaders": "SpaceInvaders", "freeway": "Freeway"}
-SUITE = crlbench.load_suite("minatar")
+SUITE = crlbench.load_suite("minatar@1")
 PAPER_AGENTS = "reset", "finetune", "pt-dqn", "fame"
 # Each variant, and the entries that it is compared with.
 VARIANTS = {

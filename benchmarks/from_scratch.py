@@ -1,6 +1,6 @@
 """How surely the `quick` DQN learns each MinAtar game from scratch, beside holding one action.
 
-    python benchmarks/from_scratch.py --suite minatar@2
+    python benchmarks/from_scratch.py
 
 The runs are kept in results/, so a repeated command goes on where it stopped.
 """
@@ -23,7 +23,7 @@ def scores(agent: str, suite: object, seeds: list[int], **options: object) -> np
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--suite", default="minatar@2")
+    parser.add_argument("--suite", default="minatar")
     parser.add_argument("--seeds", type=int, default=10, help="how many, from 2051 up")
     parser.add_argument("--game", action="append", help="by default, all three")
     parser.add_argument("--jobs", type=int, default=1)

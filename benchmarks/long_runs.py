@@ -19,7 +19,7 @@ from crlbench.jobs.execution import Event, Job, Outcome, Progress, execute
 from crlbench.jobs.planning import make_entry
 
 if __name__ == "__main__":
-    suite = crlbench.load_suite("minatar").with_steps("quick", 500_000)
+    suite = crlbench.load_suite("minatar@1").with_steps("quick", 500_000)
     run = Run(make_entry("finetune", suite, "quick", {"update_every": 256}), 7, 1)
     peaks: dict[int, int] = {}
     saves: list[float] = []

@@ -81,7 +81,7 @@ def dqn(after: int) -> None:
 
 def baselines(after: int) -> None:
     """A life's cost, from the steps of its second task and from the boundary before them."""
-    suite = crlbench.load_suite("minatar@2")
+    suite = crlbench.load_suite("minatar")
     length = suite.budget("quick").steps_per_task
     suite = suite.with_sequences("quick", [["freeway", "space-invaders"]]).with_steps(
         "quick", after

@@ -38,8 +38,9 @@ def test_a_reference_entrys_command_makes_that_entry_today(path):
     assert path.stat().st_size < 300_000
 
 
-def test_every_minatar_agent_is_ranked():
-    board = crlbench.leaderboard("minatar")
+@pytest.mark.parametrize("suite", ["minatar", "minatar@1"])
+def test_every_minatar_agent_is_ranked(suite):
+    board = crlbench.leaderboard(suite)
     assert {row.label for row in board.rows if row.rank} >= set(MINATAR.split())
 
 

@@ -16,7 +16,7 @@ from ..reports import render
 from ..reports.data import records
 from ..reports.tables import size_text
 from ..results.tables import Results, load_results, read_files, result_files
-from ..scoring.board import Board, add_runs, label_rows
+from ..scoring.board import Board, add_runs, label_rows, other_boards
 from ..scoring.caveats import caveats, listed
 from ..scoring.constants import task_constants
 from ..scoring.ranking import rank_rows
@@ -85,9 +85,11 @@ def leaderboard(
     board = Leaderboard(suite, budget, task_constants(suite, budget), [], [], statistic, further)
     if published:
         root = published_folder() if published is True else Path(published)
-        folder = suite.board_folder(root, budget)
-        files = result_files(folder) if folder.is_dir() else []
+        files = _published_files(suite, budget, root)
         add_runs(board, read_files(files), pairs, published=True)
+        for other, advice in () if files else other_boards(suite, budget):
+            if _published_files(other, budget, root):
+                board.notes.append(f"Version {other.version} has published entries. {advice}")
     add_runs(board, local_results(results), pairs, published=False)
     board.rows = [row for row in board.rows if not needs or row.fact("needs") in needs]
     label_rows(board.rows)
@@ -101,6 +103,11 @@ def leaderboard(
     rank_rows(board)
     board.notes = caveats(board) + board.notes
     return board
+
+
+def _published_files(suite: Suite, budget: str, root: Path) -> list[Path]:
+    folder = suite.board_folder(root, budget)
+    return result_files(folder) if folder.is_dir() else []
 
 
 def _rename(board: Board, names: Mapping[str, str]) -> None:

@@ -117,7 +117,8 @@ def _likest_built_in(suite: Suite) -> str:
     kin = [one for one in list_suites() if envs <= {task.env for task in one.tasks.values()}]
     if sized := SIZED.fullmatch(suite.name):
         kin = [one for one in kin if one.name == sized[1]] or kin
-    return max(kin, key=likeness).preset_name if kin else ""
+    # The version is dropped, so that her scores do not move when the built-in suite's is raised.
+    return max(kin, key=likeness).preset_name.partition("@")[0] if kin else ""
 
 
 def _with_data(suite: Suite, path: Path, source: str) -> Suite:

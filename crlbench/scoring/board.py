@@ -237,19 +237,25 @@ def _where_else(
 ) -> Iterator[str]:
     """Notes on the runs of other versions, which are counted by their hash and task length."""
     left = dict(outdated)
-    try:
-        others = other_versions(suite)
-    except UsageError:  # a broken file beside the suite must not block this board
-        others = []
-    for other in others:
+    for other, advice in other_boards(suite, budget):
         if count := sum(left.pop(key) for key in list(left) if _made_on(other, budget, *key)):
-            words = ["crlbench", "leaderboard", "--suite", other.source, "--budget", budget]
             yield (
                 f"Left out: {count} {whose} runs, made on version {other.version} of "
-                f"{suite.name}. To see them: {shlex.join(words)}"
+                f"{suite.name}. {advice}"
             )
     if count := sum(left.values()):
         yield f"Left out: {count} {whose} runs, made on another version of {suite.name}."
+
+
+def other_boards(suite: Suite, budget: str) -> Iterator[tuple[Suite, str]]:
+    """Each other version of the suite, with a sentence that says how to see its entries."""
+    try:
+        others = other_versions(suite)
+    except UsageError:  # a broken file beside the suite must not block this board
+        return
+    for other in others:
+        words = ["crlbench", "leaderboard", "--suite", other.source, "--budget", budget]
+        yield other, f"To see them: {shlex.join(words)}"
 
 
 def label_rows(rows: list[Row]) -> None:

@@ -150,7 +150,7 @@ def score(table, value):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        (every(suite_version=2), "suite version 2, not 1"),
+        (every(suite_version=1), "suite version 1, not 2"),
         (every(task_length=800), "task length 800, not 400"),
         (every(steps=5600), "wrong task length"),
         (lambda rows: rows[1:], "missing a run: sequence 0, seed 1"),

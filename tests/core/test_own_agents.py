@@ -109,7 +109,7 @@ def test_a_subclass_keeps_the_reference_agents_presets():
     mine, reset = (
         crlbench.evaluate(a, "minatar", budget="smoke") for a in ("mine.py:Mine", "reset")
     )
-    assert json.loads(mine.runs["settings"][0])["units"] == 256
+    assert json.loads(mine.runs["settings"][0])["longest_hold"] == 100  # DQN's own default is 1
     assert_same_tables(mine, reset)
 
 

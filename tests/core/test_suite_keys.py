@@ -157,6 +157,15 @@ def test_a_renamed_copy_has_the_papers_settings(key):
     assert copy_of("cw10", "mine", key=key).preset_name == "cw10"
 
 
+def test_a_suite_gets_a_versions_presets_only_by_naming_it():
+    def settings(suite):
+        return make_entry("finetune", suite, "quick").settings
+
+    first, second = (settings(crlbench.load_suite(f"minatar@{number}")) for number in (1, 2))
+    assert settings(copy_of("minatar", "mine", key=False)) == first != second
+    assert settings(copy_of("minatar", "mine")) == second
+
+
 def test_an_unrelated_suite_gets_presets_only_by_asking():
     def settings(name, **changes):
         suite = crlbench.load_suite(write_suite(name, **changes))

@@ -61,6 +61,11 @@ def test_entries_and_her_runs_move_with_their_version(cli):
         "Left out: 2 of your runs, made on version 1 of levers. "
         "To see them: crlbench leaderboard --suite levers@1 --budget quick"
     )
+    assert new.notes[-2] == (
+        "Version 1 has published entries. "
+        "To see them: crlbench leaderboard --suite levers@1 --budget quick"
+    )
+    assert not any("published entries" in note for note in old.notes)
 
 
 def test_a_version_has_its_own_presets_over_those_of_all_versions():

@@ -13,11 +13,13 @@ from crlbench.training.building import make_env
 SUITE = crlbench.load_suite("minatar")
 
 
-def test_the_sequences_are_fames():
-    letters = ["".join(task[0].upper() for task in sequence) for sequence in SUITE.sequences]
+@pytest.mark.parametrize(("name", "quick_runs"), [("minatar", 20), ("minatar@1", 10)])
+def test_the_sequences_are_fames(name, quick_runs):
+    suite = crlbench.load_suite(name)
+    letters = ["".join(task[0].upper() for task in sequence) for sequence in suite.sequences]
     published = "BSBSSFB SBBSSBB BSBFFBF FBSBBBS FFSSBBF FSFFBSB FSBFSFB BSFBSFB BSSSFBB FBFSFBF"
     assert letters == published.split()
-    assert (len(SUITE.grid("quick")), len(SUITE.grid("paper"))) == (10, 30)
+    assert (len(suite.grid("quick")), len(suite.grid("paper"))) == (quick_runs, 30)
 
 
 @pytest.mark.parametrize("task", SUITE.tasks)
