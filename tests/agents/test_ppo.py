@@ -122,7 +122,7 @@ def assert_learns_as_stable_baselines_does(space, device):
     assert model.logger.name_to_value["train/clip_fraction"] > 0 and agent.updates == 6
     wanted = agent.online.flatten(weights_of(model)) - start
     error = agent.online.weights() - start - wanted
-    assert np.linalg.norm(error) < (1e-3 if device == "cpu" else 5e-2) * np.linalg.norm(wanted)
+    assert np.linalg.norm(error) < 1e-3 * np.linalg.norm(wanted)
 
 
 @pytest.mark.parametrize("space", [VECTOR, FRAMES], ids=["vector", "frames"])
@@ -133,8 +133,9 @@ def test_two_rollouts_move_the_weights_as_stable_baselines3_does(space, monkeypa
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("space", [VECTOR, FRAMES], ids=["vector", "frames"])
-def test_graphs_on_a_gpu_move_the_weights_as_stable_baselines3_does(space):
-    assert_learns_as_stable_baselines_does(space, "cuda")  # whose convolutions round to TF32
+def test_graphs_on_a_gpu_move_the_weights_as_stable_baselines3_does(space, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # the oracle is in float32
+    assert_learns_as_stable_baselines_does(space, "cuda")
 
 
 def test_the_loss_by_hand():

@@ -23,6 +23,8 @@ from crlbench.jobs.planning import make_entry
 @pytest.fixture
 def two_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    for name in "is_available", "is_initialized":  # so that a real GPU is left alone
+        monkeypatch.setattr(torch.cuda, name, lambda: False)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", "")  # so that it is put back afterwards
     monkeypatch.delenv("CUBLAS_WORKSPACE_CONFIG")
