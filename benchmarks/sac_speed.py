@@ -6,8 +6,10 @@ python benchmarks/sac_speed.py pendulum   # steps until Pendulum is solved
 """
 
 import argparse
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -16,12 +18,19 @@ from stable_baselines3 import SAC
 
 import crlbench
 from crlbench.core.run import Entry, Run
-from crlbench.core.task import Task
 from crlbench.jobs.execution import one_thread
 from crlbench.jobs.planning import make_entry
 from crlbench.training.building import make_env
 from crlbench.training.loop import Life
 
+PENDULUM = """
+name = "pendulum"
+version = 1
+actions = "continuous"
+sequences = [["swing"]]
+tasks.swing.env = "Pendulum-v1"
+budgets.paper.steps_per_task = 40_000
+"""
 ROUNDS = 5
 SOLVED = -250  # the mean return of ten episodes; random play scores about −1,200
 Learner = tuple[Callable[[int], object], Callable[[np.ndarray], np.ndarray]]  # learn, and act
@@ -74,11 +83,11 @@ def speed(steps: int, device: str) -> None:
         print(f"{name:18} {steps / np.median(taken):6,.0f} steps/s")
 
 
-def pendulum(seeds: int) -> None:
-    suite = crlbench.load_suite("metaworld").with_sequences("paper", [["pendulum"]])
-    changes = {"tasks": {"pendulum": Task(env="Pendulum-v1")}, "score": "return", "run_seed": None}
-    suite = suite.model_copy(update=changes | {"name": "pendulum"})
-    entry = make_entry("reset", suite, "paper", {"units": 64, "batch_size": 128}, device="cpu")
+def pendulum(seeds: int, device: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "pendulum.toml")).write_text(PENDULUM)
+        suite = crlbench.load_suite(path)
+    entry = make_entry("reset", suite, "paper", {"units": 64, "batch_size": 128}, device=device)
     envs = gym.make_vec("Pendulum-v1", 10, "sync")
 
     def score(act: Callable[[np.ndarray], np.ndarray]) -> float:
@@ -110,4 +119,4 @@ if __name__ == "__main__":
         if options.what == "speed":
             speed(options.steps, options.device)
         else:
-            pendulum(options.seeds)
+            pendulum(options.seeds, options.device)
