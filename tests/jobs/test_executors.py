@@ -44,9 +44,16 @@ def dask(tmp_path_factory):
         process.wait()
 
 
+def serves_runs(process):
+    try:
+        return "serve()" in " ".join(process.cmdline())
+    except psutil.NoSuchProcess:  # it has ended since it was listed
+        return False
+
+
 def run_processes(workers):
     found = [child for worker in workers for child in worker.children(recursive=True)]
-    return [one for one in found if one.is_running() and "serve()" in " ".join(one.cmdline())]
+    return [one for one in found if serves_runs(one)]
 
 
 def evaluate(out, **options):
