@@ -22,6 +22,7 @@ from ..reports.tables import (
     places_of,
 )
 from ..scoring.board import Board, Row
+from ..scoring.catalogue import Metric
 from ..scoring.caveats import listed, mixed_versions
 from ..scoring.contrasts import (
     MAX_PAIRS,
@@ -32,7 +33,7 @@ from ..scoring.contrasts import (
     paired_scores,
     pairs_needed,
 )
-from ..scoring.metrics import Metric, why_undefined
+from ..scoring.metrics import why_undefined
 from ..scoring.statistics import ALPHA, Estimate, paired_difference, probability_of_improvement
 
 

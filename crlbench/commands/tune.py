@@ -24,13 +24,13 @@ from ..jobs.planning import MAX_RUNS, make_entry, make_grid
 from ..jobs.reuse import settled
 from ..results.cards import command_for
 from ..results.tables import Results
-from ..scoring import metrics
+from ..scoring import catalogue, metrics
 from ..scoring.constants import task_constants
 from ..scoring.statistics import Estimate, estimate
 
 FIRST_SEED = 2001
 MAX_TRIALS = 10_000
-RAW = metrics.Metric("raw", "Mean raw final score")
+RAW = catalogue.Metric("raw", "Mean raw final score")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Trial:
 
 @dataclass(frozen=True, repr=False)
 class Tuning:
-    metric: metrics.Metric
+    metric: catalogue.Metric
     trials: list[Trial]  # the best first
     out: Path
 
@@ -230,10 +230,10 @@ def _refuse_bad_search(
 
 def _objective(
     suite: Suite, budget: str, tasks: set[str]
-) -> tuple[metrics.Metric, Callable[[Results], tuple[Estimate | None, str | None]]]:
+) -> tuple[catalogue.Metric, Callable[[Results], tuple[Estimate | None, str | None]]]:
     """The suite's headline score, or a raw one while these tasks have no constants."""
     constants = {task: c for task, c in task_constants(suite, budget).items() if task in tasks}
-    headline = metrics.MAIN[suite.scored_as][0]
+    headline = catalogue.MAIN[suite.scored_as][0]
     raw = suite.kind == "retention" and not metrics.can_normalise(constants)
 
     def score(results: Results) -> tuple[Estimate | None, str | None]:
@@ -241,7 +241,7 @@ def _objective(
         if raw and suite.scored_as == "plasticity":
             return estimate(scores["raw_life"]), None
         if raw:
-            finals = scores.select(pl.selectors.starts_with(metrics.final_key("")))
+            finals = scores.select(pl.selectors.starts_with(catalogue.final_key("")))
             return estimate(finals.mean_horizontal()), None
         if reason := metrics.why_undefined(scores, headline.key):
             return None, reason
@@ -254,7 +254,7 @@ def _with_optuna(
     grid: Mapping[str, Sequence[Any]],
     ranges: Mapping[str, Range],
     trials: int,
-    metric: metrics.Metric,
+    metric: catalogue.Metric,
     attempt: Callable[[dict[str, Any]], Trial],
 ) -> list[Trial]:
     """One trial at a time from a fixed seed, so that a repeated command finds its runs done."""

@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from ..scoring.board import Board, Row
-from ..scoring.metrics import DISTANCES, MAIN
+from ..scoring.catalogue import DISTANCES, MAIN
 
 
 def records(board: Board) -> list[dict[str, Any]]:

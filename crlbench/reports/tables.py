@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from ..core.errors import UsageError, unknown
 from ..scoring.board import Board, Row
+from ..scoring.catalogue import ACHIEVEMENTS, DISTANCES, Metric
 from ..scoring.caveats import listed
-from ..scoring.metrics import ACHIEVEMENTS, DISTANCES, Metric
 from ..scoring.ranking import unbeaten
 from ..scoring.statistics import Estimate
 from . import printable

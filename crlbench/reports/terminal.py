@@ -9,16 +9,9 @@ from rich.cells import cell_len
 from ..core.suite import Suite
 from ..results.tables import Results
 from ..scoring.board import Board
+from ..scoring.catalogue import MAIN, RAW_FORGETTING, RAW_LIFE
 from ..scoring.constants import task_constants
-from ..scoring.metrics import (
-    MAIN,
-    RAW_FORGETTING,
-    RAW_LIFE,
-    own_scores,
-    score_matrix,
-    score_runs,
-    visits,
-)
+from ..scoring.metrics import own_scores, score_matrix, score_runs, visits
 from ..scoring.statistics import Estimate
 from . import printable
 from .tables import Cell, Column, Table, cell, decimals_for, heading, notes, tables, trust_line

@@ -22,10 +22,10 @@ from ..core.suite_files import other_versions
 from ..results.cards import Card, read_card
 from ..results.staleness import superseded
 from ..results.tables import Results, agree, merged
-from . import metrics
+from . import catalogue, metrics
+from .catalogue import Metric
 from .constants import TaskConstants
 from .integrity import require_whole
-from .metrics import Metric
 from .sameness import made_alike
 from .statistics import Estimate, Statistic, estimate
 
@@ -107,19 +107,19 @@ class Board:
 
     @property
     def metrics(self) -> Sequence[Metric]:
-        return metrics.main_metrics(self.suite)
+        return catalogue.main_metrics(self.suite)
 
     @property
     def further_metrics(self) -> Sequence[Metric]:
-        return metrics.further_metrics(self.suite)
+        return catalogue.further_metrics(self.suite)
 
     @property
     def raw_metrics(self) -> Sequence[Metric]:
-        return metrics.raw_metrics(self.suite, self.suite.tasks_at(self.budget))
+        return catalogue.raw_metrics(self.suite, self.suite.tasks_at(self.budget))
 
     @property
     def measures(self) -> dict[str, list[Metric]]:
-        return metrics.measure_metrics(self.suite, self.suite.tasks_at(self.budget))
+        return catalogue.measure_metrics(self.suite, self.suite.tasks_at(self.budget))
 
     def twin(self, row: Row) -> Row | None:
         """Her own runs of a published entry, or the published runs of one of hers."""
@@ -184,7 +184,7 @@ def add_runs(
     if pairs is not None:
         wanted = pl.DataFrame(list(pairs), {"sequence": int, "seed": int}, orient="row")
         runs = runs.join(wanted, on=wanted.columns, how="semi")
-    outdated, ranges, alike = {}, metrics.ranges(suite), []
+    outdated, ranges, alike = {}, catalogue.ranges(suite), []
     for (suite_hash, length), group in runs.group_by("suite_hash", "task_length"):
         if (made_on := _made_on(suite, budget, suite_hash, length)) is None:
             outdated[suite_hash, length] = len(group)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ..results.tables import agree
-from . import metrics
+from . import catalogue, metrics
 from .board import Board, Row
 from .constants import load_constants
 
@@ -78,7 +78,7 @@ def _undefined(board: Board) -> Iterator[str]:
     broken = [
         row.label
         for row in board.rows
-        if any(math.isnan(row.scores[metric.key].sum()) for metric in metrics.DISTANCES)
+        if any(math.isnan(row.scores[metric.key].sum()) for metric in catalogue.DISTANCES)
     ]
     if broken:
         yield f"A CF distance is undefined for {listed(broken)}: a policy gave NaN or infinity."

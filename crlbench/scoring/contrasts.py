@@ -10,7 +10,8 @@ from polars import col
 from ..core.errors import UsageError
 from ..core.protocol import Array
 from .board import Board, Row
-from .metrics import Metric, why_undefined
+from .catalogue import Metric
+from .metrics import why_undefined
 from .statistics import Estimate, corrected_differences
 
 POWER = 0.8

@@ -6,7 +6,7 @@ import typing
 
 import numpy as np
 
-from . import metrics
+from . import catalogue
 from .board import PAIR, Board, Row, Status, Trust
 from .statistics import all_pairs
 
@@ -37,7 +37,7 @@ def rank_rows(board: Board) -> None:
 
     # Complete entries hold the same runs in the same order, and lack a score in the same ones.
     scores = np.array([official(row).values(headline.key).to_numpy() for row in learners])
-    span = metrics.ranges(board.suite).get(headline.key)
+    span = catalogue.ranges(board.suite).get(headline.key)
     above, half_widths = all_pairs(headline.direction * scores, span)
     outscored = {
         control: [row for row in learners if merit(row) < merit(control)]
@@ -60,7 +60,7 @@ def rank_rows(board: Board) -> None:
             row.rank_worst = len(learners) - int(above[i].sum())
 
 
-def unbeaten(board: Board, metric: metrics.Metric) -> list[Row]:
+def unbeaten(board: Board, metric: catalogue.Metric) -> list[Row]:
     """The best learner by this score, and its ties: those that no other is clearly above.
 
     Only those with the same runs as the first learner on the board are judged.
@@ -77,6 +77,6 @@ def unbeaten(board: Board, metric: metrics.Metric) -> list[Row]:
     scores = np.array([row.values(metric.key).to_numpy() for row in rivals.values()])
     if len(rivals) < 2 or scores.shape[1] < 2:
         return []
-    above, _ = all_pairs(metric.direction * scores, metrics.ranges(board.suite).get(metric.key))
+    above, _ = all_pairs(metric.direction * scores, catalogue.ranges(board.suite).get(metric.key))
     beaten = dict(zip(rivals, above.sum(0), strict=True))
     return [row for row in judged if not beaten[row.fact("entry_id")]]

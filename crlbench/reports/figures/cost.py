@@ -7,7 +7,7 @@ from matplotlib.ticker import EngFormatter, LogLocator
 from matplotlib.transforms import Bbox
 
 from ...core.errors import UsageError
-from ...scoring import metrics
+from ...scoring import catalogue
 from ...scoring.caveats import listed
 from .drawing import Drawing, clip
 from .selection import Selection
@@ -37,7 +37,7 @@ def pareto_front(points: Mapping[str, Point]) -> list[str]:
 
 
 def _against(selection: Selection, width: float, key: str, name: str, unit: str) -> Drawing:
-    metric, rows = metrics.main_metrics(selection.suite)[0], selection.rows
+    metric, rows = catalogue.main_metrics(selection.suite)[0], selection.rows
     scores = {label: one for label, row in rows.items() if (one := row.estimate(metric.key))}
     if not scores:
         raise UsageError(f"None of these entries has a {metric.title.lower()} to draw.")
