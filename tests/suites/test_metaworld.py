@@ -15,7 +15,7 @@ from crlbench.training.building import make_env
 from crlbench.training.evaluation import play
 from crlbench.training.loop import Life
 
-FAME, CW10, CW20 = map(crlbench.load_suite, ["metaworld", "cw10", "cw20"])
+FAME, CW10, CW20 = map(crlbench.load_suite, ["metaworld@2", "cw10", "cw20"])
 ACTIONS = np.random.default_rng(0).uniform(-1, 1, (200, 4)).astype(np.float32)
 
 
@@ -26,9 +26,18 @@ def trajectory(env, steps=20):
 def test_the_suites_declare_the_published_protocols():
     assert [len(sequence) for sequence in FAME.sequences] == [10] * 3
     assert CW20.sequences == [CW10.sequences[0] * 2]
-    assert len(FAME.tasks | CW10.tasks) == 24
+    assert len(FAME.tasks | CW10.tasks) == 25
     for suite, expected in (FAME, ("hidden", "fixed")), (CW20, ("visible", "random")):
         assert {(t.kwargs["goal"], t.kwargs["layout"]) for t in suite.tasks.values()} == {expected}
+
+
+def test_version_2_adds_two_tasks_and_nine_seeds_to_quick_and_changes_nothing_else():
+    first = crlbench.load_suite("metaworld@1")
+    (tasks,) = first.sequences_at("quick")
+    assert FAME.sequences_at("quick") == [[*tasks, "handle-press", "button-press"]]
+    assert FAME.budget("quick").seeds == [*range(1, 13)]
+    assert FAME.sequences == first.sequences and FAME.budget("paper") == first.budget("paper")
+    assert all(FAME.tasks[name] == task for name, task in first.tasks.items())
 
 
 @pytest.mark.parametrize("task", sorted(FAME.tasks | CW10.tasks))
