@@ -15,7 +15,7 @@ from crlbench.training.building import make_env
 from crlbench.training.evaluation import play
 from crlbench.training.loop import Life
 
-FAME, CW10, CW20 = map(crlbench.load_suite, ["metaworld@2", "cw10", "cw20"])
+FAME, CW10, CW20 = map(crlbench.load_suite, ["metaworld", "cw10", "cw20"])
 ACTIONS = np.random.default_rng(0).uniform(-1, 1, (200, 4)).astype(np.float32)
 
 
