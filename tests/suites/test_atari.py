@@ -28,6 +28,14 @@ FREEWAY, INVADERS = (crlbench.load_suite(f"atari-{x}") for x in ("freeway", "spa
 UP, FIRE = 1, 1
 
 
+def test_version_2_of_spaceinvaders_trains_as_version_1_and_evaluates_more_games():
+    first = crlbench.load_suite("atari-spaceinvaders@1")
+    old, new = first.budget("quick"), INVADERS.budget("quick")
+    assert (old.evaluation.episodes, new.evaluation.episodes) == (4, 20)
+    assert new.model_copy(update={"evaluation": old.evaluation, "seeds": old.seeds}) == old
+    assert (INVADERS.tasks, INVADERS.budget("paper")) == (first.tasks, first.budget("paper"))
+
+
 def trace(env, actions):
     """Everything that these actions give, through the ends of games."""
     seen = []
